@@ -1,0 +1,4 @@
+"""Runs a compiled program with NumPy alone.
+
+Every compiled folder carries a copy of this package under its own name, so imports inside it are relative.
+"""

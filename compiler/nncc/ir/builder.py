@@ -1,0 +1,147 @@
+"""Appends nodes to a graph. It folds constants, and chooses memory orders so that layout changes cost nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nncc_runtime.expr import Expr, Input, literal
+from nncc_runtime.layout import Layout
+from nncc_runtime.ops import Assemble, Map, Op, Reduce
+from nncc_runtime.types import Array, Shape, TensorType
+
+from .graph import Node, Tensor, View
+
+MAX_TENSOR_BYTES = 2**31 - 1
+"""Kernels index with 32-bit integers."""
+
+Formula = Callable[..., Expr]
+
+
+class Builder:
+    """Takes and gives views in their logical axis order. Raises ValueError for operands that do not fit together."""
+
+    def __init__(self, nodes: list[Node], origins: tuple[str, ...] = ()) -> None:
+        self.nodes = nodes
+        self.origins = origins
+
+    @staticmethod
+    def constant(value: Array, scale: Array | None = None) -> View:
+        steps = None if scale is None else np.broadcast_to(scale, value.shape).reshape(-1)
+        return Tensor(TensorType(value.dtype, value.shape), value.reshape(-1), steps).view
+
+    def add_many(self, op: Op, *inputs: View) -> tuple[View, ...]:
+        types = op.result_types(*(x.type for x in inputs))
+        for result in types:
+            if result.nbytes > MAX_TENSOR_BYTES:
+                raise ValueError(f"a tensor of {result} is too large: the limit is {MAX_TENSOR_BYTES:,} bytes")
+        if all(result.size == 0 for result in types):
+            return tuple(self.constant(np.empty(result.shape, result.dtype)) for result in types)
+        known = [data for x in inputs if (data := x.data) is not None]
+        if len(known) == len(inputs):
+            return tuple(map(self.constant, op.evaluate(*known)))
+        self.nodes.append(Node(op, inputs, tuple(map(Tensor, types)), self.origins))
+        return tuple(tensor.view for tensor in self.nodes[-1].outputs)
+
+    def add(self, op: Op, *inputs: View) -> View:
+        (result,) = self.add_many(op, *inputs)
+        return result
+
+    def copy(self, x: View) -> View:
+        """A new tensor with the elements of `x` in row-major order, written at run time even if `x` is constant."""
+        flat = self.reshape(x, _without_ones(x.shape))
+        self.nodes.append(Node(Map(Input(x.dtype, 0)), (flat,), (Tensor(flat.type),), self.origins))
+        return self.reshape(self.nodes[-1].output.view, x.shape)
+
+    def whole(self, x: View) -> View:
+        """`x` as all of a tensor in RAM, which is what a model's output has to be."""
+        return x if x.is_whole and x.tensor.data is None else self.copy(x)
+
+    def reshape(self, x: View, shape: Sequence[int]) -> View:
+        if layout := x.layout.reshape(shape):
+            return View(x.tensor, layout)
+        dense = self.copy(x) if x.data is None else self.constant(x.data, x.scale)
+        return View(dense.tensor, Layout.dense(shape))
+
+    def map(self, formula: Formula, *inputs: View) -> View:
+        """`formula`, which takes an expression for each input, on every element. The inputs broadcast."""
+        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        expr, operands = _trace(formula, inputs, shape)
+        order = _memory_order(operands)
+        stored = tuple(shape[axis] for axis in order)
+        result = self.add(Map(expr), *(self.reshape(x.transpose(order), _without_ones(stored)) for x in operands))
+        return self.reshape(result, stored).transpose(_inverse(order))
+
+    def reduce(
+        self, fold: str, formula: Formula, inputs: Sequence[View], axes: Sequence[int], finish: Formula | None = None
+    ) -> View:
+        """Folds `formula` of the broadcast inputs over `axes`, which stay with a size of 1, then applies `finish`."""
+        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        expr, operands = _trace(formula, inputs, shape)
+        order = sorted(_memory_order(operands), key=lambda axis: axis in axes)
+        kept = _without_ones([shape[axis] for axis in order if axis not in axes])
+        folded = _without_ones([shape[axis] for axis in order if axis in axes])
+        total = Input(expr.dtype, 0)
+        op = Reduce(fold, expr, len(folded), finish(total) if finish else total)
+        result = self.add(op, *(self.reshape(x.transpose(order), kept + folded) for x in operands))
+        return self.reshape(result, [1 if axis in axes else shape[axis] for axis in order]).transpose(_inverse(order))
+
+    def concat(self, pieces: Sequence[View], axis: int) -> View:
+        if len({x.shape[:axis] + x.shape[axis + 1 :] for x in pieces}) > 1:
+            raise ValueError(f"shapes {[list(x.shape) for x in pieces]} differ off axis {axis}")
+        pieces = [x for x in pieces if x.shape[axis]] or pieces[:1]
+        *starts, total = np.cumsum([0, *(x.shape[axis] for x in pieces)]).tolist()
+        shape = tuple(total if i == axis else size for i, size in enumerate(pieces[0].shape))
+        corners = [tuple(start * (i == axis) for i in range(len(shape))) for start in starts]
+        return self._assemble(pieces, shape, corners, None)
+
+    def pad(self, x: View, before: Sequence[int], after: Sequence[int], fill: float) -> View:
+        return self._assemble([x], tuple(map(sum, zip(before, x.shape, after))), [tuple(before)], fill)
+
+    def _assemble(self, pieces: Sequence[View], shape: Shape, corners: Sequence[Shape], fill: float | None) -> View:
+        if pieces[0].shape == shape:
+            return pieces[0]
+        order = _memory_order(pieces)
+        stored = [axis for axis in order if shape[axis] != 1] or order[:1]
+        op = Assemble(_pick(shape, stored), tuple(_pick(corner, stored) for corner in corners), fill)
+        result = self.add(op, *(self.reshape(x.transpose(order), _pick(x.shape, stored)) for x in pieces))
+        return self.reshape(result, _pick(shape, order)).transpose(_inverse(order))
+
+
+def _trace(formula: Formula, inputs: Sequence[View], shape: Shape) -> tuple[Expr, list[View]]:
+    """The formula's expression, with scalar constants written into it, and the views that it still reads."""
+    operands: list[View] = []
+    leaves: list[Expr] = []
+    for x in inputs:
+        if x.data is not None and x.layout.size and not any(x.layout.strides):
+            leaves.append(literal(x.data.flat[0], x.dtype))
+        else:
+            operands.append(x.broadcast(shape))
+            leaves.append(Input(x.dtype, len(operands) - 1))
+    return formula(*leaves), operands or [inputs[0].broadcast(shape)]
+
+
+def _memory_order(views: Sequence[View]) -> list[int]:
+    """Axes from outermost to innermost, as the fullest run-time view stores them. Other axes keep their places."""
+
+    def stepped(x: View) -> list[int]:
+        return [axis for axis, stride in enumerate(x.layout.strides) if stride]
+
+    lead = max(views, key=lambda x: (x.data is None, math.prod(_pick(x.shape, stepped(x)))))
+    order = list(range(lead.rank))
+    if lead.data is None:
+        for place, axis in zip(stepped(lead), sorted(stepped(lead), key=lambda i: -abs(lead.layout.strides[i]))):
+            order[place] = axis
+    return order
+
+
+def _without_ones(shape: Sequence[int]) -> Shape:
+    return tuple(size for size in shape if size != 1) or (1,)
+
+
+def _pick(values: Sequence[int], axes: Sequence[int]) -> Shape:
+    return tuple(values[axis] for axis in axes)
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

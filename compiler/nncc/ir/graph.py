@@ -1,0 +1,129 @@
+"""The data of the IR."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nncc_runtime.layout import Layout
+from nncc_runtime.ops import Op
+from nncc_runtime.types import Array, DType, Shape, TensorType
+
+
+@dataclass(eq=False)
+class Tensor:
+    """Dense, row-major storage that is written once: by one node, by the caller, or at compile time."""
+
+    type: TensorType
+    data: Array | None = None
+    """The elements of a constant, flat."""
+    scale: Array | None = None
+    """Of a dequantised constant: for each element, the step that it is a whole multiple of. Flat."""
+
+    @property
+    def view(self) -> "View":
+        return View(self, Layout.dense(self.type.shape))
+
+
+@dataclass(frozen=True)
+class View:
+    tensor: Tensor
+    layout: Layout
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.type.dtype
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it reads all of its tensor, in the order that it is stored, though maybe in another shape."""
+        return self.layout.is_dense and self.layout.size == self.tensor.type.size
+
+    @property
+    def data(self) -> Array | None:
+        """The elements, if they are known at compile time."""
+        if self.layout.size == 0:
+            return np.empty(self.shape, self.dtype)
+        return None if self.tensor.data is None else self.layout.on(self.tensor.data)
+
+    @property
+    def scale(self) -> Array | None:
+        return None if self.tensor.scale is None else self.layout.on(self.tensor.scale)
+
+    def transpose(self, order: Sequence[int]) -> "View":
+        return replace(self, layout=self.layout.transpose(order))
+
+    def slice(self, axis: int, indices: range) -> "View":
+        return replace(self, layout=self.layout.slice(axis, indices))
+
+    def broadcast(self, shape: Sequence[int]) -> "View":
+        return replace(self, layout=self.layout.broadcast(shape))
+
+    def through(self, source: "View") -> "View | None":
+        """This view, given that its tensor is a copy of `source`, as a view of the original; None if there is none."""
+        layout = self.layout.through(source.layout)
+        return layout and View(source.tensor, layout)
+
+
+@dataclass(eq=False)
+class Node:
+    op: Op
+    inputs: tuple[View, ...]
+    outputs: tuple[Tensor, ...]
+    origins: tuple[str, ...] = ()
+    """The ONNX nodes that it stands for."""
+
+    @property
+    def output(self) -> Tensor:
+        (only,) = self.outputs
+        return only
+
+
+@dataclass
+class Terminal:
+    """An input or an output of the model: a whole view, and of a constant never."""
+
+    name: str
+    view: View
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass
+class State:
+    """A tensor that starts as zeros, and takes the value of `next` when a run ends."""
+
+    name: str
+    current: Tensor
+    next: View
+
+
+@dataclass(eq=False)
+class Graph:
+    inputs: list[Terminal] = field(default_factory=list)
+    outputs: list[Terminal] = field(default_factory=list)
+    states: list[State] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    """Each after those that it reads from."""
+
+    @property
+    def arguments(self) -> list[Tensor]:
+        """The tensors that hold values when a run starts."""
+        return [terminal.view.tensor for terminal in self.inputs] + [state.current for state in self.states]
+
+    @property
+    def results(self) -> list[View]:
+        """The views that must hold values when a run ends."""
+        return [terminal.view for terminal in self.outputs] + [state.next for state in self.states]

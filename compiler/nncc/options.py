@@ -1,0 +1,27 @@
+"""The options of a compile, as the Python API takes them and the command line passes them on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+Goal = Literal["balanced", "speed", "ram", "flash"]
+Allocator = Literal["auto", "double-ended"]
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    target: str = "portable"
+
+    shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    const: Mapping[str, ArrayLike] = field(default_factory=dict)
+    state: Mapping[str, str] = field(default_factory=dict)
+    """From an input's name to that of the output which feeds it on the next run."""
+
+    optimize: Goal = "balanced"
+    allocator: Allocator = "auto"
+    ram: int | None = None
+    flash: int | None = None
+    external_ram: int | None = None

@@ -1,0 +1,63 @@
+"""Dense filters as plain typed arrays, for kernels written in C."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ops import Filters
+from ..types import INT8, Array, Shape
+from .base import FilterFormat
+
+
+@dataclass(frozen=True)
+class Blocked(FilterFormat):
+    """Each group's filters go in blocks of `block`, the last maybe narrower, as [column, row, channel, filter].
+
+    `bias`, `multiplier` and `shift` are arrays of their own, with one entry a filter.
+    """
+
+    shape: Shape
+    groups: int
+    block: int
+    scaled: bool = False
+    """Whether float weights are stored as int8, beside an array `scale`."""
+
+    def encode(self, filters: Filters) -> dict[str, Array]:
+        weights, arrays = filters.weights, {"bias": filters.bias}
+        if self.scaled:
+            assert filters.scale is not None
+            weights, arrays["scale"] = np.rint(weights / filters.scale[:, None, None, None]).astype(INT8), filters.scale
+        arrays["weights"] = np.empty(weights.size, weights.dtype)
+        for stored, plain in self._pieces(arrays["weights"], weights.transpose(0, 2, 1, 3).copy()):
+            stored[...] = plain
+        optional = {"multiplier": filters.multiplier, "shift": filters.shift}
+        return arrays | {name: array for name, array in optional.items() if array is not None}
+
+    def decode(self, arrays: dict[str, Array]) -> Filters:
+        count, rows, columns, channels = self.shape
+        weights = np.empty((count, columns, rows, channels), arrays["weights"].dtype)
+        for stored, plain in self._pieces(arrays["weights"], weights):
+            plain[...] = stored
+        weights = weights.transpose(0, 2, 1, 3)
+        if self.scaled:
+            weights = weights * arrays["scale"][:, None, None, None]
+        return Filters(weights, arrays["bias"], arrays.get("multiplier"), arrays.get("shift"), arrays.get("scale"))
+
+    def nbytes(self, filters: Filters) -> int:
+        parts = (filters.bias, filters.multiplier, filters.shift, filters.scale if self.scaled else None)
+        weights = filters.weights.size if self.scaled else filters.weights.nbytes
+        return weights + sum(part.nbytes for part in parts if part is not None)
+
+    def _pieces(self, stored: Array, plain: Array) -> list[tuple[Array, Array]]:
+        """Matching views of the two orders: one pair for the whole blocks, and one for the last."""
+        groups, count = self.groups, self.shape[0] // self.groups
+        stored, plain = stored.reshape(groups, count, -1), plain.reshape(groups, count, -1)
+        whole, taps = count - count % self.block, plain.shape[2]
+        return [
+            (
+                stored[:, start:stop].reshape(groups, -1, taps, width),
+                plain[:, start:stop].reshape(groups, -1, width, taps).swapaxes(2, 3),
+            )
+            for start, stop, width in ((0, whole, self.block), (whole, count, count - whole))
+            if stop > start
+        ]

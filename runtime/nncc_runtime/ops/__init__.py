@@ -1,0 +1,30 @@
+"""The primitives that every model is lowered to, each with its one NumPy meaning."""
+
+from .assemble import Assemble
+from .base import Op, RowwiseOp
+from .conv import Conv, Filters
+from .elementwise import Elementwise, Map, QuantizedAdd, Reduce
+from .fused import Fused, conv_of
+from .pool import Pool, SumPixels
+from .softmax import QuantizedSoftmax, Softmax
+from .window import Axis, Window
+
+__all__ = [
+    "Assemble",
+    "Axis",
+    "Conv",
+    "Elementwise",
+    "Filters",
+    "Fused",
+    "Map",
+    "Op",
+    "Pool",
+    "QuantizedAdd",
+    "QuantizedSoftmax",
+    "Reduce",
+    "RowwiseOp",
+    "Softmax",
+    "SumPixels",
+    "Window",
+    "conv_of",
+]

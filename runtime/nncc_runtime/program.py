@@ -1,0 +1,81 @@
+"""The program: layers at fixed addresses, and the order to call them in. Every backend reads this alone."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .layout import Layout
+from .ops import Op, RowwiseOp
+from .records import Record
+from .types import Array, DType, TensorType
+
+Memory = Literal["arena", "external", "constant"]
+
+
+@dataclass(frozen=True)
+class Place(Record):
+    """Where an operand lies: `layout`, counted from `address`."""
+
+    memory: Memory
+    address: int
+    """In bytes; for a constant, its index in `Program.constants`."""
+    dtype: DType
+    layout: Layout
+    ring: int = 0
+    """If not 0, this is a line buffer: row `r` lies where the layout puts row `r % ring`."""
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.layout.shape)
+
+
+@dataclass(frozen=True)
+class Port(Record):
+    """An input or output of the model. It is dense, in the type and shape that the ONNX file declares."""
+
+    name: str
+    place: Place
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class Layer(Record):
+    name: str
+    onnx_nodes: tuple[str, ...]
+    op: Op
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...]
+    scratch_address: int = 0
+    scratch_bytes: int = 0
+    """Arena that the kernel may overwrite. Nothing in it lasts from one call to the next."""
+    band: int = 0
+    """If not 0, each call computes this many rows, and the last what is left. Otherwise one call does everything."""
+
+    @property
+    def row_count(self) -> int:
+        assert isinstance(self.op, RowwiseOp)
+        return self.op.row_count(*(place.type for place in self.inputs))
+
+    def rows(self, call: int) -> range:
+        return range(call * self.band, min((call + 1) * self.band, self.row_count))
+
+
+@dataclass(frozen=True)
+class Step(Record):
+    layer: int
+    call: int = 0
+    """Which band of the layer's rows to compute."""
+
+
+@dataclass(frozen=True)
+class Program(Record):
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[Place, ...]
+    """Dense tensors that start as zeros, and last from one run to the next."""
+    layers: tuple[Layer, ...]
+    steps: tuple[Step, ...]
+    constants: tuple[Array, ...]
+    """One-dimensional."""
+    arena_bytes: int
+    external_bytes: int = 0

@@ -1,0 +1,58 @@
+"""Types, numbers and arrays as C spells them."""
+
+import math
+import re
+
+import numpy as np
+
+from nncc_runtime.types import Array, DType
+
+_TYPES = {"bool": "uint8_t", "float16": "uint16_t", "float32": "float", "float64": "double"}
+_LINE_BYTES = 32
+
+
+def c_type(dtype: DType) -> str:
+    """The type that stores `dtype`. C99 has no float16, so that is kept as its bits."""
+    return _TYPES.get(dtype.name, f"{dtype.name}_t")
+
+
+def c_number(value: float, dtype: DType) -> str:
+    """A constant expression with exactly this value. Infinities and NaN need <math.h>."""
+    if dtype == np.float16:
+        return str(np.float16(value).view(np.uint16))
+    if dtype.kind == "f":
+        if not math.isfinite(value):
+            return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        return f"{np.float32(value)!s}f" if dtype.itemsize == 4 else repr(float(value))
+    if dtype.itemsize >= 4 and value == np.iinfo(dtype).min != 0:
+        return f"{dtype.name.upper()}_MIN"
+    if dtype.itemsize == 8:
+        return f"{dtype.name.upper()}_C({int(value)})"
+    return f"{int(value)}{'u' * (dtype == np.uint32)}"
+
+
+def array_definition(name: str, values: Array) -> str:
+    values = values.reshape(-1)
+    if values.dtype == np.uint32:
+        items = list(map("0x{:08x}".format, values.tolist()))
+    elif values.dtype == np.float32 and np.isfinite(values).all():
+        items = list(map("{:.8e}f".format, values.tolist()))
+    elif values.dtype.kind in "iu" and values.itemsize <= 2:
+        items = list(map(str, values.tolist()))
+    else:
+        items = [c_number(value, values.dtype) for value in values.tolist()]
+    width = min(24, _LINE_BYTES // values.itemsize)
+    lines = "".join(f"    {', '.join(items[i : i + width])},\n" for i in range(0, len(items), width))
+    return f"static const {c_type(values.dtype)} {name}[{max(1, len(items))}] = {{\n{lines or '    0'}}};\n"
+
+
+def c_identifier(text: str) -> str:
+    """Letters, digits and single underscores, starting with a letter."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", text))
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+def c_string(text: str) -> str:
+    """A string literal, in ASCII, that is also safe inside a comment."""
+    safe = frozenset(range(32, 127)) - frozenset(b'"\\?*')
+    return '"' + "".join(chr(byte) if byte in safe else f"\\{byte:03o}" for byte in text.encode()) + '"'

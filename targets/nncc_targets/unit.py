@@ -1,0 +1,53 @@
+"""The C file being written, as kernels see it: a place for the routines and tables that they share."""
+
+import re
+import textwrap
+from collections import Counter
+
+from nncc_runtime.types import Array
+
+from .csyntax import array_definition
+
+
+class Unit:
+    """Equal definitions are written once. Each comes before its users, since it has to be named first."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.headers = {"stddef.h", "stdint.h"}
+        self.tables: list[str] = []
+        self.routines: list[str] = []
+        self._names: dict[object, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def macro(self, name: str) -> str:
+        return f"{self.prefix.upper()}_{name}"
+
+    def table(self, stem: str, values: Array) -> str:
+        """The name of a constant array."""
+        key = (values.dtype, values.tobytes())
+        if key not in self._names:
+            self._names[key] = self._fresh(stem)
+            self.tables.append(array_definition(self._names[key], values))
+        return self._names[key]
+
+    def routine(
+        self, stem: str, parameters: str, body: str, *, returns: str = "void", qualifier: str = "", comment: str = ""
+    ) -> str:
+        """The name of a static function. `qualifier` is `inline`, or one of the file's macros."""
+        key = (returns, parameters, body)
+        if key not in self._names:
+            self._names[key] = self._fresh(stem)
+            head = " ".join(filter(None, ["static", qualifier, returns, self._names[key]]))
+            statements = textwrap.indent(body.strip("\n"), "    ")
+            self.routines.append(f"/* {comment} */\n" * bool(comment) + f"{head}({parameters})\n{{\n{statements}\n}}\n")
+        return self._names[key]
+
+    def _fresh(self, stem: str) -> str:
+        self._uses[stem] += 1
+        return f"{self.prefix}_{stem}" + (f"_v{self._uses[stem]}" if self._uses[stem] > 1 else "")
+
+
+def mentions(code: str, name: str) -> bool:
+    """Whether C code uses an identifier. Declaring one that it does not would draw a warning."""
+    return re.search(rf"\b{name}\b", re.sub(r"/\*.*?\*/", "", code, flags=re.DOTALL)) is not None
