@@ -1,0 +1,117 @@
+"""The cores that the emulator knows: how to build for each, run it and time it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nncc.errors import NnccError
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The cycles that an instruction takes."""
+
+    cycles: int
+    per_word: int = 0
+    """More for each word that its register list moves."""
+    pipelined_saving: int = 0
+    """Fewer straight after an instruction that `opens_pipeline`."""
+    opens_pipeline: bool = False
+
+
+@dataclass(frozen=True)
+class Timing:
+    costs: Mapping[str, Cost]
+    """By a pattern for the start of the mnemonic; the first that matches counts. Any other instruction takes 1."""
+    taken_branch: int
+    cache_lines: int
+    """The instruction cache is fully associative, and evicts its least recently used line."""
+    cache_line_bytes: int
+    cache_miss: int
+
+    def cost(self, mnemonic: str) -> Cost:
+        return next((cost for pattern, cost in self.costs.items() if re.match(pattern, mnemonic)), Cost(1))
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """An instruction set, by the names of Unicorn's and Capstone's constants, so that neither need be installed."""
+
+    unicorn_arch: str
+    unicorn_mode: str
+    unicorn_constants: str
+    capstone_arch: str
+    capstone_modes: tuple[str, ...]
+    argument_registers: tuple[str, ...]
+    """The first also holds the result."""
+    stack_register: str
+    link_register: str
+    pc_register: str
+    code_address_tag: int
+    """Set in the address of a function, though not of its first instruction."""
+    gcc: str
+
+
+@dataclass(frozen=True)
+class Core:
+    name: str
+    architecture: Architecture
+    unicorn_model: str
+    gcc_flags: tuple[str, ...]
+    zig_cpu: str
+    zig_target: str
+    zig_libm_target: str
+    """Zig has a maths library only for targets with an operating system. Its functions make no system call."""
+    timing: Timing
+
+
+THUMB = Architecture(
+    unicorn_arch="UC_ARCH_ARM",
+    unicorn_mode="UC_MODE_THUMB",  # UC_MODE_MCLASS would override the model with a Cortex-M33
+    unicorn_constants="arm_const",
+    capstone_arch="CS_ARCH_ARM",
+    capstone_modes=("CS_MODE_THUMB", "CS_MODE_MCLASS"),
+    argument_registers=("UC_ARM_REG_R0", "UC_ARM_REG_R1"),
+    stack_register="UC_ARM_REG_SP",
+    link_register="UC_ARM_REG_LR",
+    pc_register="UC_ARM_REG_PC",
+    code_address_tag=1,
+    gcc="arm-none-eabi-gcc",
+)
+
+CORTEX_M4 = Core(
+    name="cortex-m4",
+    architecture=THUMB,
+    unicorn_model="UC_CPU_ARM_CORTEX_M4",
+    gcc_flags=("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"),
+    zig_cpu="cortex_m4+vfp4d16sp",
+    zig_target="thumb-freestanding-eabihf",
+    zig_libm_target="thumb-linux-musleabihf",
+    # Data has no wait states, and an unaligned access costs no more than an aligned one.
+    timing=Timing(
+        costs={
+            "ldrd|strd": Cost(3),
+            "v?(ldm|stm|push|pop)": Cost(1, per_word=1),
+            "v?ldr": Cost(2, pipelined_saving=1, opens_pipeline=True),
+            "v?str": Cost(1, opens_pipeline=True),
+            "[su]div": Cost(7),
+            "vn?ml[as]|vfn?m[as]": Cost(3),
+            "vdiv|vsqrt": Cost(14),
+        },
+        taken_branch=2,
+        cache_lines=64,
+        cache_line_bytes=16,
+        cache_miss=5,
+    ),
+)
+
+CORES = {core.name: core for core in (CORTEX_M4,)}
+
+
+def core_named(name: str | None) -> Core:
+    """The core of a report. Portable code, which names none, runs on the Cortex-M4."""
+    if name is None:
+        return CORTEX_M4
+    if name not in CORES:
+        raise NnccError(f"The emulator has no {name}. Compile the model for one of: portable, {', '.join(CORES)}.")
+    return CORES[name]

@@ -1,0 +1,74 @@
+"""Runs a compiled folder's C as firmware on an emulated core, and profiles it."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nncc.runners.cores import core_named
+from nncc.runners.firmware import build_firmware
+from nncc.runners.folder import CompiledFolder
+from nncc.runners.machine import Machine
+from nncc.runners.results import LayerProfile, Profile, Run
+from nncc.runners.toolchain import require_extra
+
+
+def run_on_emulator(
+    folder: Path,
+    inputs: Mapping[str, np.ndarray],
+    *,
+    compiler: str | None = None,
+    flags: Sequence[str] = ("-O2",),
+    instruction_limit: int | None = None,
+) -> Run:
+    """Cross-builds the C and runs the samples in order, on one arena. The result has a profile.
+
+    `compiler` is "gcc" or "clang" (zig's); the default is gcc where it is installed. An inference that takes more than
+    `instruction_limit` instructions is stopped; the default lies far above what the report expects.
+
+    Unicorn does not fault on an unaligned `LDRD`, `STRD`, `VLDR`, `VSTR` or multiple transfer, as a real core does.
+    """
+    require_extra("The emulator", "capstone", "elftools", "unicorn")
+    model = CompiledFolder.read(folder)
+    samples = model.split_samples(inputs)
+    core = core_named(model.core)
+    firmware = build_firmware(model, core, compiler, flags)
+    machine = Machine(core, firmware, model.layer_names, instruction_limit or _generous_limit(model))
+
+    def harness(function: str, *arguments: int) -> int:
+        return machine.call(f"{model.name}_harness_{function}", *arguments)
+
+    arena = machine.allocate("arena", harness("arena_bytes")).address
+    external = machine.allocate("external memory", harness("external_bytes")).address
+    harness("init", arena, external)
+
+    results = []
+    cycles, instructions = np.zeros((2, 1 + len(model.layer_names)))
+    for sample, tensors in enumerate(samples):
+        for index, data in enumerate(tensors):
+            machine.write(harness(f"input_{index}", arena), data)
+        if status := machine.call(f"{model.name}_run", arena):
+            raise model.status_error(ctypes.c_int32(status).value, sample)
+        cycles += machine.stopwatch.accounts["cycles"] / len(samples)
+        instructions += machine.stopwatch.accounts["instructions"] / len(samples)
+        results.append(
+            [machine.read(harness(f"output_{index}", arena), port.nbytes) for index, port in enumerate(model.outputs)]
+        )
+
+    profile = Profile(
+        core=core.name,
+        compiler=firmware.compiler,
+        cycles=round(cycles.sum()),
+        instructions=round(instructions.sum()),
+        layers=tuple(map(LayerProfile, model.layer_names, map(round, cycles[1:]), map(round, instructions[1:]))),
+        stack_bytes=machine.stack_bytes,
+        flash_bytes=firmware.flash_bytes,
+        static_ram_bytes=firmware.static_ram_bytes,
+    )
+    return Run(model.stack_outputs(results), profile)
+
+
+def _generous_limit(model: CompiledFolder) -> int:
+    """Room for a build at -O0, and for library calls in software floating point on every element of the arena."""
+    return 100_000_000 + 100 * model.estimated_cycles + 2_000 * model.arena_bytes

@@ -1,0 +1,58 @@
+"""Runs a compiled folder's C on this machine, in a process of its own."""
+
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nncc.errors import NnccError
+from nncc.runners.folder import CompiledFolder
+from nncc.runners.results import Run
+from nncc.runners.toolchain import Builder, diagnostics, host_compiler
+
+_STATUS_BYTES = 4
+
+
+def run_on_host(
+    folder: Path, inputs: Mapping[str, np.ndarray], *, compiler: str | None = None, flags: Sequence[str] = ("-O2",)
+) -> Run:
+    """Builds the C and runs the samples in order, on one arena.
+
+    `compiler` is the name or path of a program that takes gcc's options. The default is $CC, else cc, else zig's.
+    """
+    model = CompiledFolder.read(folder)
+    if model.core is not None:
+        raise NnccError(
+            f"{folder} holds code for a {model.core}, which this machine cannot run. "
+            "Run it with `--on emulator`, or compile the model with `--target portable`."
+        )
+    samples = model.split_samples(inputs)
+    with tempfile.TemporaryDirectory(prefix="nncc-") as name:
+        scratch = Path(name)
+        builder = Builder([compiler] if compiler else host_compiler(), scratch)
+        program = builder.build_model(model, "host.c.j2", [*flags, "-lm"], "model.exe")
+        inputs_path, results_path = scratch / "inputs", scratch / "results"
+        with inputs_path.open("wb") as file:
+            file.writelines(data for sample in samples for data in sample)
+        process = subprocess.run([program, str(len(samples)), inputs_path, results_path], capture_output=True)
+        if process.returncode != 0:
+            raise NnccError(f"The C in {folder} crashed: {_cause(process.returncode)}.\n{diagnostics(process)}".strip())
+        return Run(model.stack_outputs(_read_results(model, results_path, len(samples))))
+
+
+def _cause(returncode: int) -> str:
+    return f"exit status {returncode}" if returncode > 0 else str(signal.strsignal(-returncode))
+
+
+def _read_results(model: CompiledFolder, path: Path, count: int) -> list[list[bytes]]:
+    results = []
+    with path.open("rb") as file:
+        for sample in range(count):
+            if status := int.from_bytes(file.read(_STATUS_BYTES), sys.byteorder, signed=True):
+                raise model.status_error(status, sample)
+            results.append([file.read(port.nbytes) for port in model.outputs])
+    return results
