@@ -81,10 +81,10 @@ class Layout(Record):
             move = np.array(np.unravel_index(self.offset + stride, inner.shape)) - origin
             low += np.minimum(move, 0) * (size - 1)
             high += np.maximum(move, 0) * (size - 1)
-            strides.append(move @ inner.strides)
+            strides.append(int(move @ inner.strides))
         if (low < 0).any() or (high >= inner.shape).any():
             return None
-        return Layout(self.shape, tuple(strides), inner.offset + origin @ inner.strides)
+        return Layout(self.shape, tuple(strides), inner.offset + int(origin @ inner.strides))
 
     def on(self, flat: Array) -> Array:
         """This window onto a one-dimensional array, sharing its memory."""

@@ -74,7 +74,7 @@ class View:
     def through(self, source: "View") -> "View | None":
         """This view, given that its tensor is a copy of `source`, as a view of the original; None if there is none."""
         layout = self.layout.through(source.layout)
-        return layout and View(source.tensor, layout)
+        return View(source.tensor, layout) if layout else None
 
 
 @dataclass(eq=False)

@@ -1,0 +1,6 @@
+"""Reads an ONNX model and lowers it to the IR."""
+
+from .loading import load_model
+from .lowering import lower
+
+__all__ = ["load_model", "lower"]
