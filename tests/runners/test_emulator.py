@@ -20,6 +20,7 @@ TIMED = {
     "cmp r0, r0; it eq; ldreq r2, [r0]": 4,
     "cmp r0, r0; bne 2f; nop; 2:": 3,
     "cmp r0, r0; beq 2f; nop; 2:": 4,
+    "vmov r2, s0; vmov r2, r3, d0": 3,
     "sdiv r2, r2, r0": 7,
     "vfma.f32 s0, s1, s2; vmla.f32 s0, s1, s2; vmul.f32 s0, s1, s2": 7,
     "vsqrt.f32 s0, s1; vdiv.f32 s0, s1, s2": 28,
@@ -118,3 +119,29 @@ def test_a_missing_package_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "unicorn", None)
     with pytest.raises(NnccError, match=r"needs unicorn.*`emulate` extra"):
         run_on_emulator(write_folder(tmp_path, ""), words(0))
+
+
+@pytest.mark.parametrize(
+    "access",
+    ["ldrd r2, r3, [ip, #4]", "strd r2, r3, [ip], #8", "ldm ip, {r2, r3}", "stmdb ip!, {r2, r3}", "vldr s0, [ip]"],
+)
+def test_a_wide_access_must_be_aligned(tmp_path, access):
+    kernel = naked("kernel", "ldr r1, [r0]", "add ip, r0, r1", access, "bx lr")
+    folder = write_folder(tmp_path, "kernel(x);", prelude=kernel)
+    run_on_emulator(folder, words(0))
+    with pytest.raises(NnccError, match=r"failed in kernel: .* not aligned"):
+        run_on_emulator(folder, words(2))
+
+
+@pytest.mark.parametrize("base", [f"r{number}" for number in range(1, 13)] + ["lr"])
+def test_alignment_is_checked_through_every_register(tmp_path, base):
+    kernel = naked("kernel", f"add {base}, r0, #1", f"vldr s0, [{base}]", "b .")
+    with pytest.raises(NnccError, match="not aligned"):
+        run_on_emulator(write_folder(tmp_path, "kernel(x);", prelude=kernel), words(0))
+
+
+def test_single_and_skipped_accesses_need_no_alignment(tmp_path):
+    skipped = ["cmp r0, r0", "ite ne", "ldrdne r2, r3, [r1]", "addeq r2, #1"]
+    kernel = naked("kernel", "adds r1, r0, #1", "ldr r2, [r1]", *skipped, "str r2, [r0, #8]", "bx lr")
+    folder = write_folder(tmp_path, "x[1] = 0; kernel(x);", prelude=kernel)
+    assert run_on_emulator(folder, words(0x500)).outputs["y"].item() == 6

@@ -22,15 +22,15 @@ class Cost:
 @dataclass(frozen=True)
 class Timing:
     costs: Mapping[str, Cost]
-    """By a pattern for the start of the mnemonic; the first that matches counts. Any other instruction takes 1."""
+    """By a pattern for the start of an instruction's text; the first match counts. Anything else takes 1."""
     taken_branch: int
     cache_lines: int
     """The instruction cache is fully associative, and evicts its least recently used line."""
     cache_line_bytes: int
     cache_miss: int
 
-    def cost(self, mnemonic: str) -> Cost:
-        return next((cost for pattern, cost in self.costs.items() if re.match(pattern, mnemonic)), Cost(1))
+    def cost(self, instruction: str) -> Cost:
+        return next((cost for pattern, cost in self.costs.items() if re.match(pattern, instruction)), Cost(1))
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Architecture:
     unicorn_arch: str
     unicorn_mode: str
     unicorn_constants: str
+    unicorn_register_prefix: str
     capstone_arch: str
     capstone_modes: tuple[str, ...]
     argument_registers: tuple[str, ...]
@@ -49,7 +50,17 @@ class Architecture:
     pc_register: str
     code_address_tag: int
     """Set in the address of a function, though not of its first instruction."""
+    word_aligned_access: str
+    """A pattern for instructions that fault unless their `base` register is a multiple of 4. Unicorn lets them pass."""
     gcc: str
+
+    def unicorn_constant(self, name: str) -> int:
+        import unicorn
+
+        return int(getattr(getattr(unicorn, self.unicorn_constants), name))
+
+    def register_id(self, name: str) -> int:
+        return self.unicorn_constant(self.unicorn_register_prefix + name.upper())
 
 
 @dataclass(frozen=True)
@@ -69,13 +80,15 @@ THUMB = Architecture(
     unicorn_arch="UC_ARCH_ARM",
     unicorn_mode="UC_MODE_THUMB",  # UC_MODE_MCLASS would override the model with a Cortex-M33
     unicorn_constants="arm_const",
+    unicorn_register_prefix="UC_ARM_REG_",
     capstone_arch="CS_ARCH_ARM",
     capstone_modes=("CS_MODE_THUMB", "CS_MODE_MCLASS"),
-    argument_registers=("UC_ARM_REG_R0", "UC_ARM_REG_R1"),
-    stack_register="UC_ARM_REG_SP",
-    link_register="UC_ARM_REG_LR",
-    pc_register="UC_ARM_REG_PC",
+    argument_registers=("r0", "r1"),
+    stack_register="sp",
+    link_register="lr",
+    pc_register="pc",
     code_address_tag=1,
+    word_aligned_access=r"(?:(?:ldrd|strd|vldr|vstr).*\[|v?(?:ldm|stm)\S* )(?!pc)(?P<base>\w+)",
     gcc="arm-none-eabi-gcc",
 )
 
@@ -97,6 +110,7 @@ CORTEX_M4 = Core(
             "[su]div": Cost(7),
             "vn?ml[as]|vfn?m[as]": Cost(3),
             "vdiv|vsqrt": Cost(14),
+            "vmov.*,.*,": Cost(2),  # to or from a pair of core registers
         },
         taken_branch=2,
         cache_lines=64,

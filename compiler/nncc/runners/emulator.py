@@ -26,8 +26,6 @@ def run_on_emulator(
 
     `compiler` is "gcc" or "clang" (zig's); the default is gcc where it is installed. An inference that takes more than
     `instruction_limit` instructions is stopped; the default lies far above what the report expects.
-
-    Unicorn does not fault on an unaligned `LDRD`, `STRD`, `VLDR`, `VSTR` or multiple transfer, as a real core does.
     """
     require_extra("The emulator", "capstone", "elftools", "unicorn")
     model = CompiledFolder.read(folder)

@@ -43,14 +43,13 @@ class Machine:
         import unicorn
 
         self._architecture = architecture = core.architecture
-        self._constants = getattr(unicorn, architecture.unicorn_constants)
         self._firmware = firmware
         self._layer_names = layer_names
         self._instruction_limit = instruction_limit
         self._engine = unicorn.Uc(
             getattr(unicorn, architecture.unicorn_arch), getattr(unicorn, architecture.unicorn_mode)
         )
-        self._engine.ctl_set_cpu_model(getattr(self._constants, core.unicorn_model))
+        self._engine.ctl_set_cpu_model(architecture.unicorn_constant(core.unicorn_model))
         self._engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._note_bad_access)
         self._bad_address: int | None = None
         self._buffers: list[Buffer] = []
@@ -90,14 +89,14 @@ class Machine:
             architecture.link_register: _RETURN_ADDRESS | architecture.code_address_tag,
         }
         for register, value in registers.items():
-            self._engine.reg_write(getattr(self._constants, register), value)
+            self._engine.reg_write(architecture.register_id(register), value)
         entry = self._firmware.functions[function].start
         self.stopwatch.start(entry, self._instruction_limit)
         try:
             self._engine.emu_start(entry | architecture.code_address_tag, _RETURN_ADDRESS)
         except UcError as error:
             raise self._fault(self._explain(error)) from error
-        if self._register(architecture.pc_register) != _RETURN_ADDRESS:
+        if self.stopwatch.outcome != Outcome.RUNNING or self._register(architecture.pc_register) != _RETURN_ADDRESS:
             raise self._fault(self._why_stopped())
         self._check_fences()
         return self._register(architecture.argument_registers[0])
@@ -109,7 +108,7 @@ class Machine:
         return used + -used % 4
 
     def _register(self, name: str) -> int:
-        return int(self._engine.reg_read(getattr(self._constants, name)))
+        return int(self._engine.reg_read(self._architecture.register_id(name)))
 
     def _load(self) -> None:
         from unicorn import UC_PROT_EXEC, UC_PROT_READ, UC_PROT_WRITE
@@ -138,6 +137,7 @@ class Machine:
             Outcome.OUT_OF_INSTRUCTIONS: f"it had not returned after {self._instruction_limit:,} instructions",
             Outcome.UNDECODABLE: "it ran into something that is not an instruction",
             Outcome.UNPAIRED_MARKS: "its LAYER_BEGIN and LAYER_END macros do not pair up",
+            Outcome.UNALIGNED: "an access that must be on a word boundary is not aligned",
         }[self.stopwatch.outcome]
 
     def _fault(self, cause: str) -> NnccError:

@@ -1,13 +1,14 @@
-/* Counts cycles as the emulator enters each basic block. It is C because a call into Python for each block would take
- * far longer than the emulation. stopwatch.py mirrors these structures, and supplies every cost. */
+/* The emulator's hooks: they count cycles, and check alignment. They are C because calls into Python would take far
+ * longer than the emulation. stopwatch.py mirrors these structures, and supplies every cost. */
 #include <stdint.h>
 
 enum { MAX_NESTING = 64, MAX_CACHE_LINES = 4096 };
-enum { RUNNING, OUT_OF_INSTRUCTIONS, UNDECODABLE, UNPAIRED_MARKS };
+enum { RUNNING, OUT_OF_INSTRUCTIONS, UNDECODABLE, UNPAIRED_MARKS, UNALIGNED };
 enum { NO_MARK = 0, END_MARK = -1 }; /* any other mark is the account that begins */
 
 typedef struct {
     int32_t mark;
+    int32_t aligned_register; /* one that must hold a multiple of 4, or 0 */
     uint8_t bytes; /* 0 until decoded */
     uint8_t cycles, pipelined_saving, opens_pipeline;
 } Instruction;
@@ -23,6 +24,7 @@ typedef struct {
     Account *accounts;  /* 0 is for the code between layers */
     void (*decode)(uint32_t address, uint32_t bytes);
     int (*stop)(void *engine);
+    int (*read_register)(void *engine, int id, void *value);
     uint32_t code_start, code_bytes;
     uint32_t taken_branch, cache_lines, cache_line_shift, cache_miss;
     /* Reset for each call of the firmware. */
@@ -104,4 +106,19 @@ void on_block(void *engine, uint64_t address, uint32_t bytes, Stopwatch *watch)
         watch->outcome = charge_block(watch, (uint32_t)address, bytes);
     if (watch->outcome != RUNNING)
         watch->stop(engine);
+}
+
+/* A UC_HOOK_CODE callback. Unicorn does not call it for an instruction whose condition fails. */
+void on_instruction(void *engine, uint64_t address, uint32_t bytes, Stopwatch *watch)
+{
+    (void)bytes;
+    if (watch->outcome != RUNNING)
+        return;
+    int id = watch->code[(address - watch->code_start) / 2].aligned_register;
+    if (id != 0) {
+        uint32_t base;
+        watch->read_register(engine, id, &base);
+        if (base % 4 != 0)
+            watch->outcome = UNALIGNED; /* the next block stops */
+    }
 }

@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import functools
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ _SOURCE = Path(__file__).with_suffix(".c")
 _END_MARK = -1
 _Decode = ctypes.CFUNCTYPE(None, ctypes.c_uint32, ctypes.c_uint32)
 _INSTRUCTION = np.dtype(
-    [("mark", "i4"), ("bytes", "u1"), ("cycles", "u1"), ("pipelined_saving", "u1"), ("opens_pipeline", "u1")]
+    [(name, "i4") for name in ("mark", "aligned_register")]
+    + [(name, "u1") for name in ("bytes", "cycles", "pipelined_saving", "opens_pipeline")]
 )
 _ACCOUNT = np.dtype([("cycles", "u8"), ("instructions", "u8")])
 
@@ -28,13 +30,14 @@ class Outcome(enum.IntEnum):
     OUT_OF_INSTRUCTIONS = 1
     UNDECODABLE = 2
     UNPAIRED_MARKS = 3
+    UNALIGNED = 4
 
 
 class _State(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("code", "last_use", "accounts")),
         ("decode", _Decode),
-        ("stop", ctypes.c_void_p),
+        *((name, ctypes.c_void_p) for name in ("stop", "read_register")),
         *((name, ctypes.c_uint32) for name in ("code_start", "code_bytes")),
         *((name, ctypes.c_uint32) for name in ("taken_branch", "cache_lines", "cache_line_shift", "cache_miss")),
         ("instructions_left", ctypes.c_int64),
@@ -65,7 +68,7 @@ class Stopwatch:
 
     def __init__(self, engine: Any, core: Core, firmware: Firmware, layers: int) -> None:
         import capstone
-        from unicorn import UC_HOOK_BLOCK, UcError
+        from unicorn import UC_HOOK_BLOCK, UC_HOOK_CODE, UcError
         from unicorn.unicorn_py3.unicorn import uclib
 
         if strays := set(firmware.marks.values()) - set(range(_END_MARK, layers)):
@@ -74,7 +77,7 @@ class Stopwatch:
         modes = sum(getattr(capstone, mode) for mode in architecture.capstone_modes)
         self._disassembler = capstone.Cs(getattr(capstone, architecture.capstone_arch), modes)
         self._engine = engine
-        self._cost = functools.cache(timing.cost)
+        self._core = core
         self._marks = firmware.marks
         self._code = np.zeros(len(code) // 2 + 1, _INSTRUCTION)
         self._last_use = np.zeros(len(code) // timing.cache_line_bytes + 2, np.uint64)
@@ -86,6 +89,7 @@ class Stopwatch:
             accounts=self.accounts.ctypes.data,
             decode=_Decode(self._decode),
             stop=ctypes.cast(uclib.uc_emu_stop, ctypes.c_void_p),
+            read_register=ctypes.cast(uclib.uc_reg_read, ctypes.c_void_p),
             code_start=code.start,
             code_bytes=len(code),
             taken_branch=timing.taken_branch,
@@ -94,11 +98,10 @@ class Stopwatch:
             cache_miss=timing.cache_miss,
         )
         # The binding's own hook_add takes only Python callbacks. A range that ends before it begins means everywhere.
-        hook = ctypes.byref(ctypes.c_size_t())
-        if error := uclib.uc_hook_add(
-            engine._uch, hook, UC_HOOK_BLOCK, _library().on_block, ctypes.byref(self._state), 1, 0
-        ):
-            raise UcError(error)
+        for kind, callback in ((UC_HOOK_BLOCK, _library().on_block), (UC_HOOK_CODE, _library().on_instruction)):
+            handle = ctypes.byref(ctypes.c_size_t())
+            if error := uclib.uc_hook_add(engine._uch, handle, kind, callback, ctypes.byref(self._state), 1, 0):
+                raise UcError(error)
 
     def start(self, entry: int, instruction_limit: int) -> None:
         """Readies for a call of the function at `entry`, with nothing counted and a cold cache."""
@@ -127,9 +130,12 @@ class Stopwatch:
         # Only code that runs is decoded: constants lie among the instructions.
         block = bytes(self._engine.mem_read(start, size))
         for address, length, mnemonic, operands in self._disassembler.disasm_lite(block, start):
-            cost = self._cost(mnemonic)
+            text = f"{mnemonic} {operands}"
+            cost = self._core.timing.cost(text)
+            access = re.match(self._core.architecture.word_aligned_access, text)
+            base = self._core.architecture.register_id(access["base"]) if access else 0
             cycles = cost.cycles + (cost.per_word and cost.per_word * _words_in_list(operands))
             layer = self._marks.get(address)
             mark = 0 if layer is None else _END_MARK if layer == _END_MARK else 1 + layer
             index = (address - self._state.code_start) // 2
-            self._code[index] = (mark, length, cycles, cost.pipelined_saving, cost.opens_pipeline)
+            self._code[index] = (mark, base, length, cycles, cost.pipelined_saving, cost.opens_pipeline)
