@@ -173,6 +173,13 @@ def test_a_chain_of_overlaps_drifts_only_if_it_cannot_turn(lag, expected):
     assert packed_height(buffers, [Overlap(i, i + 1, 8, lag) for i in range(5)]) == expected
 
 
+def test_results_that_pile_up_for_one_concatenation_meet_the_bound():
+    steps = 3000
+    states = [Buffer(64, step, step + 2) for step in range(steps - 1)]
+    buffers = [*states, *(Buffer(32, step, steps + 1) for step in range(steps)), Buffer(32 * steps, steps, steps + 1)]
+    assert height(buffers, pack(buffers)) == 2 * 32 * steps
+
+
 def test_the_search_stops_at_enough_and_repeats_itself():
     random = Random(1)
     buffers = [Buffer(4 * random.randint(1, 99), t // 2, t // 2 + random.randint(1, 12)) for t in range(60)]

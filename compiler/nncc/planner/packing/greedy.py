@@ -3,11 +3,14 @@
 import sys
 from collections.abc import Iterable, Iterator
 
-from nncc.planner.packing.problem import Problem, free_ranges
+import numpy as np
+
+from nncc.planner.packing.problem import Problem, free_ranges, round_up
 
 
 def greedy_packings(problem: Problem) -> Iterator[list[int]]:
     buffers = problem.buffers
+    yield _stack(problem)
     low, scratch, high = _double_ended(problem)
     yield first_fit(problem, low + scratch + high)
     if problem.overlaps:  # Scratch between the two ends would keep overlapping pairs apart.
@@ -23,6 +26,24 @@ def first_fit(problem: Problem, order: Iterable[int]) -> list[int]:
         placed = [conflict for conflict in problem.conflicts[i] if done[conflict.other]]
         offsets[i], _ = next(free_ranges(problem.buffers[i], placed, offsets, sys.maxsize))
         done[i] = True
+    return offsets
+
+
+def _stack(problem: Problem) -> list[int]:
+    """Leaves holes unfilled, and so needs no list of conflicts, which is huge when thousands of buffers pile up."""
+    peak = int(np.argmax(problem.loads())) if problem.solid else 0
+
+    def turn(i: int) -> tuple[bool, int, int]:
+        # Equally long buffers go in rounds of disjoint lifetimes, or a chain of them would climb like a stair.
+        sections = problem.sections[i]
+        return peak not in sections, -len(sections), sections.start % len(sections)
+
+    offsets = [0] * len(problem.buffers)
+    tops = np.zeros(problem.section_count, np.int64)
+    for i in sorted(problem.solid, key=turn):
+        buffer, sections = problem.buffers[i], problem.sections[i]
+        offsets[i] = round_up(int(tops[sections.start : sections.stop].max()), buffer.alignment)
+        tops[sections.start : sections.stop] = offsets[i] + buffer.size
     return offsets
 
 

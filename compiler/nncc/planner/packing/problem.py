@@ -8,6 +8,8 @@ from itertools import accumulate, pairwise
 from math import gcd
 from typing import NamedTuple
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -99,17 +101,11 @@ class Problem:
     def aligned_bound(self) -> int:
         """The lower bound with the padding that no packing avoids: that of all but the top buffer."""
         grain = gcd(*(self.buffers[i].alignment for i in self.solid))
-        padding = [max(-self.buffers[i].size % grain for i in members) for members in self.members]
-        return max([self.lower_bound, *(load - spared for load, spared in zip(self.loads(grain), padding))])
-
-    @cached_property
-    def members(self) -> list[list[int]]:
-        """The buffers of each section."""
-        members: list[list[int]] = [[] for _ in range(self.section_count)]
+        spared = np.zeros(self.section_count, np.int64)
         for i in self.solid:
-            for section in self.sections[i]:
-                members[section].append(i)
-        return members
+            during = spared[self.sections[i].start : self.sections[i].stop]
+            np.maximum(during, -self.buffers[i].size % grain, out=during)
+        return int((np.array(self.loads(grain), np.int64) - spared).max(initial=self.lower_bound))
 
     def distance(self, lower: int, upper: int) -> int:
         """The least difference of offsets when `upper` lies above `lower`."""

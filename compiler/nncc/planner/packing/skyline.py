@@ -33,7 +33,7 @@ class _State:
 
 
 def _step_cost(problem: Problem) -> int:
-    return 30 + sum(map(len, problem.members)) // 300
+    return 30 + sum(len(problem.sections[i]) for i in problem.solid) // 300
 
 
 def can_finish(problem: Problem, budget: Budget) -> bool:
@@ -58,7 +58,11 @@ class Skyline:
             meeting = problem.sections[overlap.result].start, problem.shared(overlap)
             self._partners[overlap.source].append((overlap.result, *meeting))
             self._partners[overlap.result].append((overlap.source, *meeting))
-        self._members = [np.array(row) for row in problem.members]
+        members: list[list[int]] = [[] for _ in range(problem.section_count)]
+        for i in problem.solid:
+            for section in problem.sections[i]:
+                members[section].append(i)
+        self._members = [np.array(row) for row in members]
         self._all_members = np.concatenate(self._members)
         self._section_starts = np.cumsum([0, *map(len, self._members[:-1])])
         self._blame = np.zeros(len(buffers))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from nncc.planner.packing.problem import Budget, Problem, free_ranges
 
-#: The work after which a search that gets no further gives up.
-_PATIENCE = 30_000
+#: A search that gets no further gives up after this share of the work that was left, so that others have their turn.
+_PATIENCE = 1 / 8
 
 
 class Sweep:
@@ -24,7 +24,8 @@ class Sweep:
         offsets = [0] * len(self._buffers)
         seen: set[tuple[int, ...]] = set()
         choices = [self._choices(0, offsets, capacity)]
-        furthest, give_up = 0, budget.left - _PATIENCE
+        patience = int(budget.left * _PATIENCE)
+        furthest, give_up = 0, budget.left - patience
         while choices and budget.left > give_up:
             depth = len(choices)
             offset = next(choices[-1], None)
@@ -37,7 +38,7 @@ class Sweep:
             if not budget.spend(4 + len(self._earlier[depth]) // 2):
                 break
             if depth > furthest:
-                furthest, give_up = depth, budget.left - _PATIENCE
+                furthest, give_up = depth, budget.left - patience
             layout = (depth, *[offsets[j] for j, _, _ in self._earlier[depth]])
             if layout not in seen:
                 seen.add(layout)
