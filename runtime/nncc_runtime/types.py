@@ -16,8 +16,11 @@ INT8: DType = np.dtype("int8")
 UINT8: DType = np.dtype("uint8")
 INT16: DType = np.dtype("int16")
 INT32: DType = np.dtype("int32")
+UINT32: DType = np.dtype("uint32")
 INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
 FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
 
 
 @dataclass(frozen=True)

@@ -1,50 +1,45 @@
-"""Walks an ONNX graph, and hands each node to its operator."""
-
-from typing import Any
+"""Turns a whole model into a graph of primitives."""
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-
-from nncc_runtime.types import TensorType
 
 from ..errors import NnccError, UnsupportedError
-from ..ir import Builder, Graph, Tensor, Terminal, View
+from ..ir import Builder, Graph, Terminal
+from ..ir.builder import check_runtime_type
 from ..options import Options
-from . import operators  # noqa: F401  (fills OPERATORS)
-from .registry import OPERATORS, Context
+from . import operators  # noqa: F401  (fills the registry)
+from .context import Scope, opsets_of
+from .interface import bind_inputs, note_quantization
+from .limits import OLDEST_OPSET, check_size, local_functions
 
 
 def lower(model: onnx.ModelProto, options: Options) -> Graph:
+    if not model.graph.output:
+        raise NnccError("the model has no outputs: it is incomplete, or not ONNX. Export it again.")
+    check_size(model)
     graph = Graph()
-    opset = max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    values = {x.name: Builder.constant(numpy_helper.to_array(x)) for x in model.graph.initializer}
-    for declared in model.graph.input:
-        if declared.name not in values:
-            tensor = declared.type.tensor_type
-            shape = tuple(dim.dim_value or 1 for dim in tensor.shape.dim)
-            values[declared.name] = Tensor(TensorType(helper.tensor_dtype_to_np_dtype(tensor.elem_type), shape)).view
-            graph.inputs.append(Terminal(declared.name, values[declared.name]))
-
-    for node in model.graph.node:
-        name = node.name or node.output[0]
-        if node.op_type not in OPERATORS:
-            raise UnsupportedError(f"node {name!r}: {node.op_type} is not supported")
-        context = Context(graph.nodes, name, opset, len(node.output))
-        inputs = [values[x] if x else None for x in node.input]
+    scope = Scope(graph.nodes, _opsets(model), local_functions(model))
+    inputs = bind_inputs(model.graph, options)
+    graph.inputs = [Terminal(name, x) for name, x in inputs.items() if name not in options.const]
+    with np.errstate(all="ignore"):
+        results = scope.lower_graph(model.graph, inputs)
+    for declared, y in zip(model.graph.output, results):
         try:
-            results = OPERATORS[node.op_type](context, *inputs, **{a.name: _attribute(a) for a in node.attribute})
-        except ValueError as error:
-            raise NnccError(f"node {name!r} ({node.op_type}): {error}") from error
-        values.update(zip(node.output, [results] if isinstance(results, View) else results))
-
-    for declared in model.graph.output:
-        graph.outputs.append(Terminal(declared.name, Builder(graph.nodes).whole(values[declared.name])))
+            check_runtime_type(y.dtype)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"output {declared.name!r}: {error}.") from error
+        graph.outputs.append(Terminal(declared.name, Builder(graph.nodes, (declared.name,)).whole(y)))
+    note_quantization(graph)
     return graph
 
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
-        return np.asarray(numpy_helper.to_array(value))
-    return value.decode() if isinstance(value, bytes) else value
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    opsets, newest = opsets_of(model.opset_import), onnx.defs.onnx_opset_version()
+    if not opsets:
+        raise NnccError("the model names no opset: it is incomplete. Export it again.")
+    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+        raise UnsupportedError(
+            f"the model uses opset {opsets['']}, and nncc reads opsets {OLDEST_OPSET} to {newest}. "
+            "Export it with one of those, or convert it with onnx.version_converter."
+        )
+    return {domain: min(max(version, 0), 2**31 - 1) for domain, version in opsets.items()}

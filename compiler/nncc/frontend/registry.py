@@ -1,35 +1,47 @@
-"""The table of ONNX operators. Each is a function: inputs by position, attributes by keyword with their defaults."""
+"""The table of ONNX operators.
 
+Each is a function of a `Context`, then the node's inputs by position, then its attributes by keyword with their
+defaults. Where a newer opset turned an attribute into an input, one parameter takes either. A lowering raises
+ValueError for a malformed node, and UnsupportedError for a valid one that it cannot compile. Its docstring states
+its limits for users: `nncc ops` shows it.
+"""
+
+import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
-from ..errors import UnsupportedError
-from ..ir import Builder, Node, View
+from ..ir import View
 
-Lowering = Callable[..., View | Sequence[View]]
-OPERATORS: dict[str, Lowering] = {}
+Lowering = Callable[..., View | Sequence[View | None]]
 F = TypeVar("F", bound=Lowering)
 
 
-class Context(Builder):
-    """A builder that knows which ONNX node it is lowering."""
+@dataclass(frozen=True)
+class Operator:
+    lowering: Lowering
+    raw_types: bool
+    """Whether it takes every element type as it is. Otherwise it sees float16 as float32, and never int4 and such."""
 
-    def __init__(self, nodes: list[Node], origin: str, opset: int, output_count: int) -> None:
-        super().__init__(nodes, (origin,))
-        self.opset = opset
-        self.output_count = output_count
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.lowering)
+
+    @property
+    def notes(self) -> str:
+        return " ".join((self.lowering.__doc__ or "").split())
 
 
-def operator(*names: str) -> Callable[[F], F]:
+OPERATORS: dict[tuple[str, str], Operator] = {}
+"""By domain and name. The standard domain is ""."""
+
+
+def operator(*names: str, domain: str = "", raw_types: bool = False) -> Callable[[F], F]:
     def register(lowering: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, lowering))
+        for name in names:
+            assert (domain, name) not in OPERATORS, name
+            OPERATORS[domain, name] = Operator(lowering, raw_types)
         return lowering
 
     return register
-
-
-def integers(x: View, role: str) -> list[int]:
-    """The values of an input that decides a shape."""
-    if x.data is None:
-        raise UnsupportedError(f"its {role} must be known at compile time")
-    return [int(value) for value in x.data.flat]

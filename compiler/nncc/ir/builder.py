@@ -8,14 +8,31 @@ import numpy as np
 from nncc_runtime.expr import Expr, Input, literal
 from nncc_runtime.layout import Layout
 from nncc_runtime.ops import Assemble, Map, Op, Reduce
-from nncc_runtime.types import Array, Shape, TensorType
+from nncc_runtime.types import Array, DType, Shape, TensorType
 
+from ..errors import UnsupportedError
 from .graph import Node, Tensor, View
 
-MAX_TENSOR_BYTES = 2**31 - 1
+MAX_TENSOR_BYTES = 2**30
 """Kernels index with 32-bit integers."""
 
 Formula = Callable[..., Expr]
+
+
+def check_tensor_size(tensor: TensorType) -> TensorType:
+    if math.prod(max(size, 1) for size in tensor.shape) * tensor.dtype.itemsize > MAX_TENSOR_BYTES:
+        raise UnsupportedError(
+            f"a tensor of {tensor} is too large: the limit is {MAX_TENSOR_BYTES:,} bytes. Use smaller shapes"
+        )
+    return tensor
+
+
+def check_runtime_type(dtype: DType) -> None:
+    if dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
+        raise UnsupportedError(
+            f"tensors of {'strings' if dtype.kind == 'O' else dtype} are not supported here. "
+            "Export the model with float16, float32, float64, bool or integers of 8 to 64 bits"
+        )
 
 
 class Builder:
@@ -33,13 +50,14 @@ class Builder:
     def add_many(self, op: Op, *inputs: View) -> tuple[View, ...]:
         types = op.result_types(*(x.type for x in inputs))
         for result in types:
-            if result.nbytes > MAX_TENSOR_BYTES:
-                raise ValueError(f"a tensor of {result} is too large: the limit is {MAX_TENSOR_BYTES:,} bytes")
+            check_tensor_size(result)
         if all(result.size == 0 for result in types):
             return tuple(self.constant(np.empty(result.shape, result.dtype)) for result in types)
         known = [data for x in inputs if (data := x.data) is not None]
         if len(known) == len(inputs):
             return tuple(map(self.constant, op.evaluate(*known)))
+        for operand in (*(x.type for x in inputs), *types):
+            check_runtime_type(operand.dtype)
         self.nodes.append(Node(op, inputs, tuple(map(Tensor, types)), self.origins))
         return tuple(tensor.view for tensor in self.nodes[-1].outputs)
 
@@ -71,6 +89,9 @@ class Builder:
         stored = tuple(shape[axis] for axis in order)
         result = self.add(Map(expr), *(self.reshape(x.transpose(order), _without_ones(stored)) for x in operands))
         return self.reshape(result, stored).transpose(_inverse(order))
+
+    def cast(self, x: View, dtype: DType) -> View:
+        return x if x.dtype == dtype else self.map(lambda x: x.cast(dtype), x)
 
     def reduce(
         self, fold: str, formula: Formula, inputs: Sequence[View], axes: Sequence[int], finish: Formula | None = None

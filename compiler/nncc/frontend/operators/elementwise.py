@@ -3,7 +3,8 @@
 from nncc_runtime.expr import apply
 
 from ...ir import View
-from ..registry import Context, operator
+from ..context import Context
+from ..registry import operator
 
 
 def _binary(name: str, function: str) -> None:

@@ -6,7 +6,8 @@ from nncc_runtime.ops import Axis, Conv, Window
 from nncc_runtime.types import FLOAT32
 
 from ...ir import Builder, View
-from ..registry import Context, operator
+from ..context import Context
+from ..registry import operator
 from .convolution import constant_filters
 
 

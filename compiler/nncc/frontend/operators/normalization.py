@@ -8,7 +8,8 @@ from nncc_runtime.ops import Softmax
 
 from ...errors import UnsupportedError
 from ...ir import View
-from ..registry import Context, operator
+from ..context import Context
+from ..registry import operator
 
 
 @operator("BatchNormalization")

@@ -9,7 +9,8 @@ from nncc_runtime.ops import Axis, Pool, SumPixels
 from nncc_runtime.types import Array
 
 from ...ir import View
-from ..registry import Context, operator
+from ..context import Context
+from ..registry import operator
 from .windows import Plane, window_axes
 
 

@@ -6,7 +6,8 @@ from nncc_runtime.expr import apply
 from nncc_runtime.types import UINT8
 
 from ...ir import Builder, View
-from ..registry import Context, operator
+from ..context import Context
+from ..registry import operator
 
 
 def _along(b: Builder, parameter: View, x: View, axis: int) -> View:

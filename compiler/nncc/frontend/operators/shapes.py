@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from nncc_runtime.types import Array
 
 from ...ir import View
-from ..registry import Context, integers, operator
+from ..arguments import integers
+from ..context import Context
+from ..registry import operator
 
 
 @operator("Constant")
