@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Union
 
 import numpy as np
 
 from .records import Record
-from .scalars import SCALARS
+from .scalars import SCALARS, convert
 from .types import BOOL, Array, DType
 
 Term = Union["Expr", float]
+
+DEFINITIONS: dict[tuple[str, DType], "Expr"] = {}
+"""The scalar functions that are built from simpler ones, by name and type. `functions` fills it."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,60 @@ class Expr(Record):
     def __truediv__(self, other: Term) -> "Expr":
         return apply("div", self, other)
 
+    def __radd__(self, other: float) -> "Expr":
+        return apply("add", other, self)
+
+    def __rsub__(self, other: float) -> "Expr":
+        return apply("sub", other, self)
+
+    def __rmul__(self, other: float) -> "Expr":
+        return apply("mul", other, self)
+
+    def __rtruediv__(self, other: float) -> "Expr":
+        return apply("div", other, self)
+
+    def __neg__(self) -> "Expr":
+        return apply("neg", self)
+
+    def __abs__(self) -> "Expr":
+        return apply("abs", self)
+
+    def __lshift__(self, other: Term) -> "Expr":
+        return apply("shift_left", self, other)
+
     def __rshift__(self, other: Term) -> "Expr":
         return apply("shift_right", self, other)
 
     def __and__(self, other: Term) -> "Expr":
         return apply("and", self, other)
 
+    def __or__(self, other: Term) -> "Expr":
+        return apply("or", self, other)
+
+    def __invert__(self) -> "Expr":
+        return apply("xor", self, -1)
+
+    def __lt__(self, other: Term) -> "Expr":
+        return apply("less", self, other)
+
+    def __le__(self, other: Term) -> "Expr":
+        return apply("less_equal", self, other)
+
+    def __gt__(self, other: Term) -> "Expr":
+        return apply("less", other, self)
+
+    def __ge__(self, other: Term) -> "Expr":
+        return apply("less_equal", other, self)
+
+    def equals(self, other: Term) -> "Expr":
+        return apply("equal", self, other)
+
     def cast(self, dtype: DType) -> "Expr":
         return self if dtype == self.dtype else Apply(dtype, "cast", (self,))
+
+    def bitcast(self, dtype: DType) -> "Expr":
+        """The same bits, as another type of the same size."""
+        return self if dtype == self.dtype else Apply(dtype, "bitcast", (self,))
 
     def clamp(self, low: Term, high: Term) -> "Expr":
         return apply("min", apply("max", self, low), high)
@@ -49,20 +99,42 @@ class Expr(Record):
         return self
 
     def walk(self) -> Iterator["Expr"]:
-        """Every subexpression, operands first."""
-        for operand in self.operands:
-            yield from operand.walk()
-        yield self
+        """Every subexpression, operands first. An object that is used in several places comes once."""
+        return iter(self._steps)
 
     def rewrite(self, rule: Callable[["Expr"], "Expr"]) -> "Expr":
         """Apply `rule` to every subexpression, operands first."""
-        return rule(self.with_operands([operand.rewrite(rule) for operand in self.operands]))
+        rewritten: dict[int, Expr] = {}
+        for step in self._steps:
+            rewritten[id(step)] = rule(step.with_operands([rewritten[id(operand)] for operand in step.operands]))
+        return rewritten[id(self)]
 
     def substitute(self, inputs: Sequence["Expr"]) -> "Expr":
         return self.rewrite(lambda e: inputs[e.index] if isinstance(e, Input) else e)
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
+        values: dict[int, Array] = {}
+        with np.errstate(all="ignore"):
+            for step in self._steps:
+                values[id(step)] = step.compute([values[id(operand)] for operand in step.operands], inputs)
+        return values[id(self)]
+
+    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
+        """Its value, given those of its operands."""
         raise NotImplementedError
+
+    @cached_property
+    def _steps(self) -> list["Expr"]:
+        steps: dict[int, Expr] = {}
+
+        def visit(expr: Expr) -> None:
+            if id(expr) not in steps:
+                for operand in expr.operands:
+                    visit(operand)
+                steps[id(expr)] = expr
+
+        visit(self)
+        return list(steps.values())
 
 
 @dataclass(frozen=True)
@@ -71,7 +143,7 @@ class Input(Expr):
 
     index: int
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
+    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
         return inputs[self.index]
 
     def __str__(self) -> str:
@@ -82,7 +154,7 @@ class Input(Expr):
 class Literal(Expr):
     value: float
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
+    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
         return np.array(self.value, self.dtype)
 
     def __str__(self) -> str:
@@ -103,10 +175,18 @@ class Apply(Expr):
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Apply(self.dtype, self.function, tuple(operands))
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        arguments = [argument.evaluate(inputs) for argument in self.arguments]
-        with np.errstate(all="ignore"):
-            return np.asarray(SCALARS[self.function].meaning(*arguments)).astype(self.dtype, copy=False)
+    @cached_property
+    def definition(self) -> Expr | None:
+        """This function in simpler ones, of an input for its argument."""
+        return DEFINITIONS.get((self.function, self.dtype))
+
+    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
+        if self.definition:
+            return self.definition.evaluate(operands)
+        meaning = SCALARS[self.function].meaning
+        assert meaning, self
+        values = np.asarray(meaning(*operands))
+        return values.view(self.dtype) if self.function == "bitcast" else convert(values, self.dtype)
 
     def __str__(self) -> str:
         name = self.dtype if self.function == "cast" else self.function
@@ -127,8 +207,8 @@ class Lookup(Expr):
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Lookup(self.dtype, self.table, operands[0])
 
-    def evaluate(self, inputs: Sequence[Array]) -> Array:
-        return np.asarray(np.array(self.table, self.dtype)[self.key.evaluate(inputs).astype(np.uint8)])
+    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
+        return np.asarray(np.array(self.table, self.dtype)[operands[0].astype(np.uint8)])
 
     def __str__(self) -> str:
         return f"table({self.key})"
@@ -136,6 +216,10 @@ class Lookup(Expr):
 
 def literal(value: float | Array, dtype: DType) -> Literal:
     return Literal(dtype, np.asarray(value).astype(dtype).item())
+
+
+def where(condition: Expr, chosen: Term, otherwise: Term) -> Expr:
+    return apply("where", condition, chosen, otherwise)
 
 
 def apply(function: str, *terms: Term) -> Expr:

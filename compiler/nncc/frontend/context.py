@@ -11,7 +11,7 @@ from nncc_runtime.types import FLOAT16, FLOAT32
 
 from ..errors import NnccError, UnsupportedError
 from ..ir import Builder, Node, Tensor, View
-from ..ir.builder import check_runtime_type
+from ..ir.builder import check_runtime_type, check_tensor_size
 from .limits import FunctionKey, all_nodes, function_key
 from .ordering import names_read, needed_nodes, node_name
 from .problems import MALFORMED, NodeErrors, Problem, unsupported_operator
@@ -182,6 +182,8 @@ class Context(Builder):
             raise UnsupportedError(f"this form of it is not supported: {error}") from error
         outcome = found.lowering(self, *operands, **attributes)
         results = [outcome] if isinstance(outcome, View) else outcome
+        for result in filter(None, results):
+            check_tensor_size(result.type)
         if schema and not found.raw_types and any(x and x.dtype == FLOAT16 for x in inputs):
             halves = (name == type_name(FLOAT16) for name in schema.result_types(inputs))
             results = [self.narrow(y) if y and half else y for y, half in zip(results, halves)]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nncc_runtime.expr import Expr, Input, literal
 from nncc_runtime.layout import Layout
-from nncc_runtime.ops import Assemble, Map, Op, Reduce
+from nncc_runtime.ops import Assemble, Gather, Map, Op, Reduce, Scatter
 from nncc_runtime.types import Array, DType, Shape, TensorType
 
 from ..errors import UnsupportedError
@@ -47,6 +48,9 @@ class Builder:
         steps = None if scale is None else np.broadcast_to(scale, value.shape).reshape(-1)
         return Tensor(TensorType(value.dtype, value.shape), value.reshape(-1), steps).view
 
+    def full(self, shape: Sequence[int], value: float, dtype: DType) -> View:
+        return self.constant(np.array(value, dtype)).broadcast(shape)
+
     def add_many(self, op: Op, *inputs: View) -> tuple[View, ...]:
         types = op.result_types(*(x.type for x in inputs))
         for result in types:
@@ -67,7 +71,7 @@ class Builder:
 
     def copy(self, x: View) -> View:
         """A new tensor with the elements of `x` in row-major order, written at run time even if `x` is constant."""
-        flat = self.reshape(x, _without_ones(x.shape))
+        flat = self.reshape(x, _without_ones(check_tensor_size(x.type).shape))
         self.nodes.append(Node(Map(Input(x.dtype, 0)), (flat,), (Tensor(flat.type),), self.origins))
         return self.reshape(self.nodes[-1].output.view, x.shape)
 
@@ -76,6 +80,8 @@ class Builder:
         return x if x.is_whole and x.tensor.data is None else self.copy(x)
 
     def reshape(self, x: View, shape: Sequence[int]) -> View:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"shape {list(x.shape)} cannot be reshaped to {list(shape)}")
         if layout := x.layout.reshape(shape):
             return View(x.tensor, layout)
         dense = self.copy(x) if x.data is None else self.constant(x.data, x.scale)
@@ -85,10 +91,14 @@ class Builder:
         """`formula`, which takes an expression for each input, on every element. The inputs broadcast."""
         shape = np.broadcast_shapes(*(x.shape for x in inputs))
         expr, operands = _trace(formula, inputs, shape)
+        # Along an axis that every operand only repeats, one element is computed, and repeated in turn.
+        for axis, size in enumerate(shape):
+            if size > 1 and not any(x.layout.strides[axis] for x in operands):
+                operands = [x.slice(axis, range(1)) for x in operands]
         order = _memory_order(operands)
-        stored = tuple(shape[axis] for axis in order)
+        stored = _pick(operands[0].shape, order)
         result = self.add(Map(expr), *(self.reshape(x.transpose(order), _without_ones(stored)) for x in operands))
-        return self.reshape(result, stored).transpose(_inverse(order))
+        return self.reshape(result, stored).transpose(_inverse(order)).broadcast(shape)
 
     def cast(self, x: View, dtype: DType) -> View:
         return x if x.dtype == dtype else self.map(lambda x: x.cast(dtype), x)
@@ -107,19 +117,33 @@ class Builder:
         result = self.add(op, *(self.reshape(x.transpose(order), kept + folded) for x in operands))
         return self.reshape(result, [1 if axis in axes else shape[axis] for axis in order]).transpose(_inverse(order))
 
+    def along(self, op: Op, x: View, axis: int) -> View:
+        """An operation on each row of a matrix, applied along one axis of `x`."""
+        order = sorted(_memory_order([x]), key=lambda i: i == axis)
+        *rows, size = _pick(x.shape, order)
+        result = self.add(op, self.reshape(x.transpose(order), (math.prod(rows), size)))
+        return self.reshape(result, (*rows, result.shape[1])).transpose(_inverse(order))
+
+    def index(self, op: Gather | Scatter, x: View, *others: View) -> View:
+        """A gather or a scatter whose result is stored in the order that `x` is."""
+        order = _memory_order([x])
+        result = self.add(replace(op, axis=order.index(op.axis)), *(v.transpose(order) for v in (x, *others)))
+        return result.transpose(_inverse(order))
+
     def concat(self, pieces: Sequence[View], axis: int) -> View:
-        if len({x.shape[:axis] + x.shape[axis + 1 :] for x in pieces}) > 1:
+        if len({(x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
             raise ValueError(f"shapes {[list(x.shape) for x in pieces]} differ off axis {axis}")
         pieces = [x for x in pieces if x.shape[axis]] or pieces[:1]
         *starts, total = np.cumsum([0, *(x.shape[axis] for x in pieces)]).tolist()
         shape = tuple(total if i == axis else size for i, size in enumerate(pieces[0].shape))
         corners = [tuple(start * (i == axis) for i in range(len(shape))) for start in starts]
-        return self._assemble(pieces, shape, corners, None)
+        return self.assemble(pieces, shape, corners, None)
 
     def pad(self, x: View, before: Sequence[int], after: Sequence[int], fill: float) -> View:
-        return self._assemble([x], tuple(map(sum, zip(before, x.shape, after))), [tuple(before)], fill)
+        return self.assemble([x], tuple(map(sum, zip(before, x.shape, after))), [tuple(before)], fill)
 
-    def _assemble(self, pieces: Sequence[View], shape: Shape, corners: Sequence[Shape], fill: float | None) -> View:
+    def assemble(self, pieces: Sequence[View], shape: Shape, corners: Sequence[Shape], fill: float | None) -> View:
+        """A tensor with each piece at its corner, and `fill` elsewhere."""
         if pieces[0].shape == shape:
             return pieces[0]
         order = _memory_order(pieces)

@@ -3,8 +3,9 @@
 from .assemble import Assemble
 from .base import Op, RowwiseOp
 from .conv import Conv, Filters
-from .elementwise import Elementwise, Map, QuantizedAdd, Reduce
+from .elementwise import Cumulate, Elementwise, Map, QuantizedAdd, Reduce
 from .fused import Fused, conv_of
+from .indexing import Gather, Scatter, TopK
 from .pool import Pool, SumPixels
 from .softmax import QuantizedSoftmax, Softmax
 from .window import Axis, Window
@@ -13,9 +14,11 @@ __all__ = [
     "Assemble",
     "Axis",
     "Conv",
+    "Cumulate",
     "Elementwise",
     "Filters",
     "Fused",
+    "Gather",
     "Map",
     "Op",
     "Pool",
@@ -23,8 +26,10 @@ __all__ = [
     "QuantizedSoftmax",
     "Reduce",
     "RowwiseOp",
+    "Scatter",
     "Softmax",
     "SumPixels",
+    "TopK",
     "Window",
     "conv_of",
 ]

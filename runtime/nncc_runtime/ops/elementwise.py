@@ -7,7 +7,7 @@ import numpy as np
 
 from ..expr import Apply, Expr, Input
 from ..types import INT8, Array, DType, TensorType, highest, lowest
-from .base import RowwiseOp, require
+from .base import Op, RowwiseOp, require
 
 FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -125,3 +125,23 @@ class Reduce(RowwiseOp):
                 start = identity(self.fold, dtype)
                 folded = FOLDS[self.fold].reduce(values, tuple(axes[-self.axes :]), dtype, initial=start)
         return np.broadcast_to(self.finish.evaluate([folded]), folded.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Cumulate(Op):
+    """For each element, the fold of those up to and including it along the last axis."""
+
+    mnemonic = "cumulate"
+    fold: str
+
+    def details(self) -> str:
+        return self.fold
+
+    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        (x,) = inputs
+        require(len(x.shape) > 0, "a running fold needs an axis")
+        return (x,)
+
+    def evaluate(self, *inputs: Array) -> tuple[Array, ...]:
+        with np.errstate(all="ignore"):
+            return (FOLDS[self.fold].accumulate(inputs[0], -1, inputs[0].dtype),)

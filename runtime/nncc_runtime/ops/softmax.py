@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..scalars import SCALARS
+from ..expr import Input, apply
 from ..types import FLOAT32, INT8, Array, TensorType
 from .base import RowwiseOp, require
+
+_EXP = apply("exp", Input(FLOAT32, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,7 @@ class Softmax(RowwiseOp):
 
     def evaluate_rows(self, rows: range, *inputs: Array) -> Array:
         with np.errstate(all="ignore"):
-            powers = SCALARS["exp"].meaning(inputs[0] - inputs[0].max(axis=1, keepdims=True))
+            powers = _EXP.evaluate([inputs[0] - inputs[0].max(axis=1, keepdims=True)])
             return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 

@@ -1,5 +1,7 @@
-"""The ONNX operators, by kind. Importing a module registers its operators."""
+"""The ONNX operators, by kind. Each module here registers its own when it is imported."""
 
-from . import convolution, elementwise, matrices, normalization, pooling, quantization, shapes
+import importlib
+import pkgutil
 
-__all__ = ["convolution", "elementwise", "matrices", "normalization", "pooling", "quantization", "shapes"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
