@@ -1,0 +1,41 @@
+"""Rewrites of the IR. None changes an integer result, and floats change only by rounding."""
+
+from collections.abc import Callable
+
+from ..ir import Graph, verify
+from . import epilogues, fusion, integers, layouts, maps
+from .dead_channels import remove_dead_channels
+from .rewriting import rewriting
+
+_SIMPLIFY = (
+    layouts.read_through_copies,
+    layouts.fold_padding,
+    layouts.fold_permutation,
+    layouts.sum_pixels,
+    epilogues.fold_into_conv,
+    epilogues.fold_into_pool,
+)
+_FIND_INTEGERS = (
+    integers.convolution,
+    integers.softmax,
+    integers.add,
+    integers.table,
+    integers.average,
+    integers.pool,
+    integers.assemble,
+    integers.quantize_pieces,
+)
+
+PASSES: dict[str, Callable[[Graph], None]] = {
+    "integers": rewriting(*_SIMPLIFY, *_FIND_INTEGERS, maps.inline_within_quantization),
+    "simplify": rewriting(*_SIMPLIFY, integers.unquantized_convolution, maps.inline, layouts.map_channels_last),
+    "dead channels": remove_dead_channels,
+    "fuse": rewriting(fusion.fuse_elementwise, fusion.fuse_pool),
+}
+
+
+def optimize(graph: Graph, after_each: Callable[[str, Graph], None] = lambda name, graph: None) -> None:
+    for name, run in PASSES.items():
+        run(graph)
+        verify(graph)
+        after_each(name, graph)
