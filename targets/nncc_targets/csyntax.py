@@ -56,3 +56,19 @@ def c_string(text: str) -> str:
     """A string literal, in ASCII, that is also safe inside a comment."""
     safe = frozenset(range(32, 127)) - frozenset(b'"\\?*')
     return '"' + "".join(chr(byte) if byte in safe else f"\\{byte:03o}" for byte in text.encode()) + '"'
+
+
+def indent(code: str, depth: int) -> str:
+    """Statements, each on a line of its own, indented by their braces, so that templates need not be."""
+    lines = []
+    for line in filter(None, map(str.strip, code.splitlines())):
+        depth -= line.startswith("}")
+        lines.append("    " * depth + line)
+        depth += line.endswith("{")
+    return "\n".join(lines)
+
+
+def linear(*terms: tuple[str, int], constant: int = 0) -> str:
+    """A sum of multiples of variables, with no term that is 0 and no factor that is 1."""
+    parts = [name if factor == 1 else f"{name} * {factor}" for name, factor in terms if factor]
+    return " + ".join([*parts, str(constant)] if constant or not parts else parts).replace("+ -", "- ")

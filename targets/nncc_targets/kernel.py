@@ -50,8 +50,8 @@ class Site:
     @staticmethod
     def of(
         op: Op,
-        inputs: "list[tuple[DType, Layout, int]]",
-        outputs: "list[tuple[DType, Layout, int]]",
+        inputs: list[tuple[DType, Layout, int]],
+        outputs: list[tuple[DType, Layout, int]],
         band: int = 0,
     ) -> "Site":
         """From each operand's type, layout and ring."""

@@ -1,12 +1,11 @@
 """The C file being written, as kernels see it: a place for the routines and tables that they share."""
 
 import re
-import textwrap
 from collections import Counter
 
 from nncc_runtime.types import Array
 
-from .csyntax import array_definition
+from .csyntax import array_definition, indent
 
 
 class Unit:
@@ -34,12 +33,12 @@ class Unit:
     def routine(
         self, stem: str, parameters: str, body: str, *, returns: str = "void", qualifier: str = "", comment: str = ""
     ) -> str:
-        """The name of a static function. `qualifier` is `inline`, or one of the file's macros."""
-        key = (returns, parameters, body)
+        """The name of a static function. `qualifier` may be the macro `INLINE` or `NOINLINE`."""
+        key = (returns, parameters, body, comment)
         if key not in self._names:
             self._names[key] = self._fresh(stem)
             head = " ".join(filter(None, ["static", qualifier, returns, self._names[key]]))
-            statements = textwrap.indent(body.strip("\n"), "    ")
+            statements = indent(body, 1)
             self.routines.append(f"/* {comment} */\n" * bool(comment) + f"{head}({parameters})\n{{\n{statements}\n}}\n")
         return self._names[key]
 

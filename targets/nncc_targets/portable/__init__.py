@@ -1,0 +1,26 @@
+"""Kernels in ISO C99. Every target has them, and every operation has one."""
+
+from collections.abc import Callable
+
+from nncc_runtime import ops
+
+from ..kernel import Kernel, Site
+from ..target import Target
+from . import assemble, convolution, elementwise, fused, pool, softmax
+
+_KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
+    ops.Assemble: assemble.kernels,
+    ops.Conv: convolution.kernels,
+    ops.Fused: fused.kernels,
+    ops.Map: elementwise.map_kernels,
+    ops.Pool: pool.kernels,
+    ops.QuantizedAdd: elementwise.add_kernels,
+    ops.QuantizedSoftmax: softmax.integer_kernels,
+    ops.Reduce: elementwise.reduce_kernels,
+    ops.Softmax: softmax.float_kernels,
+    ops.SumPixels: pool.sum_kernels,
+}
+
+
+def kernels(site: Site, target: Target) -> list[Kernel]:
+    return _KERNELS[type(site.op)](site, target)

@@ -1,0 +1,213 @@
+"""Inner loops of convolutions in C: tiles of accumulators that stay in registers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nncc_runtime.formats import Blocked
+from nncc_runtime.ops import Conv
+from nncc_runtime.types import FLOAT32, INT8, INT32, DType, ceil_div, highest, lowest
+
+from ..csyntax import c_number, c_type
+from ..kernel import Kernel, Site
+from ..strips import Inner, Walk
+from ..target import Target
+from ..templating import render
+from ..unit import Unit
+
+ADDRESS_REGISTERS = 3
+MOST_PIXELS = 6
+MOST_UNROLLED_MACS = 160
+DEPTHWISE_PASS_BYTES = 64
+
+
+def kernels(site: Site, target: Target) -> list[Kernel]:
+    """The fastest tile and the smallest, with the weights as they are and, if they were quantised, as int8."""
+    walk = Walk(site)
+    op = walk.op
+    registers = target.registers - ADDRESS_REGISTERS if op.is_integer else target.float_registers
+    lengths = range(1, min(MOST_PIXELS, *walk.lines) + 1)
+    tiles: list[CTile] = []
+    for scaled in {False, _has_int8_steps(op)}:
+        if op.is_depthwise:
+            shapes = [DepthwiseTile(walk, target, n, scaled, 1, 1) for n in lengths if n + 3 <= registers]
+            shapes = [tile for tile in shapes if tile.granule == 1 or tile.is_unrolled]
+            tiles += {min(shapes, key=_best_cycles), shapes[0]}
+        else:
+            sizes = [(n, block) for n in lengths for block in (2, 4, 8) if n * block + min(n, block) + 1 <= registers]
+            fastest = min(
+                (MatrixTile(walk, target, n, scaled, b, 2 if n * b > 8 else 4) for n, b in sizes), key=_best_cycles
+            )
+            tiles += [fastest, MatrixTile(walk, target, 1, scaled, 2, 1)]
+    return [kernel for tile in sorted(tiles, key=lambda t: (t.scaled, t.granule)) for kernel in tile.kernels()]
+
+
+def _best_cycles(tile: Inner) -> int:
+    return tile.cycles(tile.strips()[-1])
+
+
+def _has_int8_steps(op: Conv) -> bool:
+    """Whether float weights are int8 times a scale."""
+    scale, weights = op.filters.scale, op.filters.weights
+    if scale is None:
+        return False
+    steps = np.rint(weights / scale[:, None, None, None])
+    return bool(steps.min() >= lowest(INT8) and steps.max() <= highest(INT8))
+
+
+@dataclass(frozen=True)
+class CTile(Inner):
+    """What the tiles share: the arrays of the `Blocked` format, and the epilogue."""
+
+    scaled: bool
+    block: int
+    unroll: int
+
+    template = ""
+
+    @cached_property
+    def format(self) -> Blocked:
+        op = self.walk.op
+        return Blocked(op.filters.weights.shape, op.groups, self.block, self.scaled)
+
+    @property
+    def taps(self) -> int:
+        return int(self.walk.op.filters.weights[0].size)
+
+    @property
+    def sum_type(self) -> str:
+        return c_type(self.walk.op.filters.bias.dtype)
+
+    @property
+    def arrays(self) -> dict[str, DType]:
+        filters = self.walk.op.filters
+        parts = {
+            "multiplier": filters.multiplier,
+            "shift": filters.shift,
+            "scale": filters.scale if self.scaled else None,
+        }
+        extras = {name: part.dtype for name, part in parts.items() if part is not None}
+        return {"weights": INT8 if self.scaled else filters.weights.dtype, "bias": filters.bias.dtype, **extras}
+
+    def start(self, channel: str) -> str:
+        return "0.0f" if self.scaled else f"bias[{channel}]"
+
+    def finish(self, unit: Unit, total: str, channel: str) -> str:
+        """C for the result of a sum."""
+        op = self.walk.op
+        if self.scaled:
+            total = f"{total} * scale[{channel}] + bias[{channel}]"
+        if op.filters.shift is not None:
+            total = f"{_saturating_shift(unit)}({total}, shift[{channel}])"
+        if op.filters.multiplier is not None:
+            total = f"{_rounding_multiply(unit)}({total}, multiplier[{channel}]) + {op.zero_point}"
+        return f"{_clamp(unit, op)}({total})"
+
+    def compute(self, unit: Unit) -> str:
+        out = self.walk.out
+        parameters = [f"{c_type(out.dtype)} *restrict result", f"const {c_type(self.walk.x.dtype)} *x", "int32_t count"]
+        parameters += [f"const {c_type(dtype)} *{name}" for name, dtype in self.arrays.items()]
+        body = render("portable", self.template, tile=self, walk=self.walk, unit=unit)
+        routine = unit.routine(self.name, ", ".join(parameters), body, qualifier=unit.macro("NOINLINE"))
+        arrays = (f"{name} + channel" + f" * {self.taps}" * (name == "weights") for name in self.arrays)
+        return f"{routine}(result, windows, count, {', '.join(arrays)});"
+
+    @property
+    def _mac_cycles(self) -> float:
+        return self.target.costs.integer_mac if self.walk.op.is_integer else 2 * self.target.costs.float_op
+
+    @property
+    def _finish_cycles(self) -> float:
+        op, costs = self.walk.op, self.target.costs
+        clamps = 5 * (op.low > -np.inf) + 5 * (op.high < np.inf)
+        return (costs.requantize if op.is_integer else clamps + 3 * self.scaled) + costs.store + costs.load
+
+
+@dataclass(frozen=True)
+class MatrixTile(CTile):
+    """`granule` pixels by `block` filters."""
+
+    name = template = "matrix"
+
+    @property
+    def staged(self) -> DType | None:
+        return None if self.walk.is_contiguous else self.walk.x.dtype
+
+    def compute_cycles(self, pixels: int) -> float:
+        costs, rows = self.target.costs, self.granule
+
+        def tile(width: int) -> float:
+            step = rows * width * self._mac_cycles + (rows + width) * costs.load + 2 * width * self.scaled
+            return (
+                self.taps * (step + (costs.loop + 1) / self.unroll)
+                + rows * width * self._finish_cycles
+                + 3 * costs.loop
+            )
+
+        whole, rest = divmod(self.pass_outputs, self.block)
+        return pixels / rows * (whole * tile(self.block) + (tile(rest) if rest else 0)) + 30
+
+    def code_bytes(self) -> int:
+        widths = self.block * (self.pass_outputs >= self.block) + self.pass_outputs % self.block
+        steps = self.unroll + self.taps % self.unroll
+        return 160 + widths * (steps * (self.granule * 10 + 8) + self.granule * 40) + 96 * bool(self.staged)
+
+
+@dataclass(frozen=True)
+class DepthwiseTile(CTile):
+    """`granule` pixels of one channel, which share their weights and much of their input."""
+
+    name = template = "depthwise"
+
+    @property
+    def pass_inputs(self) -> int:
+        channels = self.walk.op.outputs
+        return ceil_div(channels, ceil_div(channels * self.walk.x.dtype.itemsize, DEPTHWISE_PASS_BYTES))
+
+    @property
+    def pass_outputs(self) -> int:
+        return self.pass_inputs
+
+    @property
+    def is_unrolled(self) -> bool:
+        return self.granule * self.taps <= MOST_UNROLLED_MACS
+
+    def compute_cycles(self, pixels: int) -> float:
+        costs, walk = self.target.costs, self.walk
+        loads = walk.columns(self.granule) * walk.across.kernel + self.taps
+        tile = self.granule * (self.taps * self._mac_cycles + self._finish_cycles) + loads * costs.load
+        return (
+            pixels / self.granule * self.pass_outputs * (tile + costs.loop * (2 if self.is_unrolled else self.taps))
+            + 30
+        )
+
+    def code_bytes(self) -> int:
+        return 256 + self.granule * 40 + (self.granule * 10 + 12) * (self.taps if self.is_unrolled else 1)
+
+
+def _rounding_multiply(unit: Unit) -> str:
+    body = "return (int32_t)(((int64_t)sum * multiplier + 0x80000000) >> 32);"
+    return unit.routine(
+        "requantize", "int32_t sum, int32_t multiplier", body, returns="int32_t", qualifier=unit.macro("INLINE")
+    )
+
+
+def _saturating_shift(unit: Unit) -> str:
+    body = """
+        const int32_t limit = INT32_MAX >> shift;
+        return sum > limit ? INT32_MAX : sum < ~limit ? INT32_MIN : (int32_t)((uint32_t)sum << shift);
+    """
+    return unit.routine("shift_left", "int32_t sum, int32_t shift", body, returns="int32_t")
+
+
+def _clamp(unit: Unit, op: Conv) -> str:
+    wide, narrow = INT32 if op.is_integer else FLOAT32, op.result_dtype
+    low, high = max(op.low, lowest(narrow)), min(op.high, highest(narrow))
+    lines = [
+        f"x = x {test} {c_number(limit, wide)} ? {c_number(limit, wide)} : x;\n"
+        for test, limit, open_end in (("<", low, lowest(wide)), (">", high, highest(wide)))
+        if limit != open_end
+    ]
+    body = "".join(lines) + f"return ({c_type(narrow)})x;"
+    return unit.routine("clamp", f"{c_type(wide)} x", body, returns=c_type(narrow), qualifier=unit.macro("INLINE"))

@@ -1,0 +1,70 @@
+"""Pooling."""
+
+from nncc_runtime.expr import Input
+from nncc_runtime.ops import Axis, Pool
+from nncc_runtime.ops.elementwise import identity
+
+from ..csyntax import c_type, linear
+from ..kernel import Kernel, Site
+from ..target import Target
+from ..templating import render
+from ..unit import Unit
+from . import scalars
+from .elementwise import folding
+
+MOST_UNROLLED_TAPS = 16
+
+
+def can_unroll(op: Pool) -> bool:
+    """Whether every tap can be read with no test. For a maximum, one in the padding reads the nearest edge instead."""
+
+    def harmless(axis: Axis) -> bool:
+        return not axis.is_padded or (
+            op.fold == "max" and axis.dilation == 1 and max(axis.before, axis.overhang) < axis.kernel
+        )
+
+    return op.window.taps <= MOST_UNROLLED_TAPS and harmless(op.window.rows) and harmless(op.window.columns)
+
+
+def each_pixel(site: Site, body: str) -> str:
+    """Loops whose body sees `result` and, if the pool can be unrolled, a pointer `tapN` for each tap."""
+    assert isinstance(site.op, Pool)
+    values = {"x": site.inputs[0], "out": site.output, "window": site.op.window, "unrolled": can_unroll(site.op)}
+    return render("portable", "pool_pixels", body=body, **values)
+
+
+def kernels(site: Site, target: Target) -> list[Kernel]:
+    op, costs = site.op, target.costs
+    assert isinstance(op, Pool)
+    x, *others = site.inputs
+    dtype = op.folded_dtype(x.dtype)
+    step = folding(op.fold, Input(x.dtype, 0).cast(dtype), 1)
+
+    def emit(unit: Unit) -> str:
+        def fold(tap: str) -> str:
+            lines, value = scalars.statements(unit, step, [tap, "total"])
+            return f"{{\n{lines}\ntotal = {value};\n}}"
+
+        extras = [f"{o.row('y')}[{linear(('x', o.layout.strides[1]), ('c', o.layout.strides[2]))}]" for o in others]
+        finish, result = scalars.statements(unit, op.finish, ["total", *extras], "f")
+        start = f"{c_type(dtype)} total = {scalars.number(unit, identity(op.fold, dtype), dtype)};"
+        values = {"start": start, "fold": fold, "finish": finish, "result": result, "unrolled": can_unroll(op)}
+        return each_pixel(site, render("portable", "pool", op=op, x=x, out=site.output, **values))
+
+    tap = scalars.cycles(step, costs) + (0 if can_unroll(op) else 2 * costs.loop)
+    each = op.window.taps * tap + scalars.cycles(op.finish, costs) + costs.store + costs.loop
+    code = 160 + scalars.code_bytes(op.finish) + (28 * op.window.taps if can_unroll(op) else 128)
+    cycles = site.output.layout.size * each + site.calls * costs.call
+    return [Kernel(op.label, emit, int(cycles), code, target.frame_bytes + 4 * MOST_UNROLLED_TAPS * can_unroll(op))]
+
+
+def sum_kernels(site: Site, target: Target) -> list[Kernel]:
+    (x,), costs = site.inputs, target.costs
+    rows, _, channels = x.layout.shape
+    lanes = next(n for n in (4, 3, 2, 1) if channels % n == 0)
+    cycles = x.layout.size * (costs.load + 1 + costs.loop / lanes) + rows * channels * 4 + site.calls * costs.call
+
+    def emit(unit: Unit) -> str:
+        return render("portable", "sum_pixels", x=x, out=site.output, lanes=lanes)
+
+    return [Kernel("sum", emit, int(cycles), 200, target.frame_bytes)]
