@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
-from numpy.typing import ArrayLike
+from .errors import NnccError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 Goal = Literal["balanced", "speed", "ram", "flash"]
 Allocator = Literal["auto", "double-ended"]
@@ -16,7 +19,7 @@ class Options:
     target: str = "portable"
 
     shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    const: Mapping[str, ArrayLike] = field(default_factory=dict)
+    const: Mapping[str, "ArrayLike"] = field(default_factory=dict)
     state: Mapping[str, str] = field(default_factory=dict)
     """From an input's name to that of the output which feeds it on the next run."""
 
@@ -25,3 +28,8 @@ class Options:
     ram: int | None = None
     flash: int | None = None
     external_ram: int | None = None
+
+    def __post_init__(self) -> None:
+        for option, choices in (("optimize", get_args(Goal)), ("allocator", get_args(Allocator))):
+            if getattr(self, option) not in choices:
+                raise NnccError(f"--{option}: {getattr(self, option)!r} is not one of {', '.join(choices)}.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .data import Spec
 from .layout import Layout
 from .ops import Op, RowwiseOp
 from .records import Record
@@ -36,6 +37,10 @@ class Port(Record):
     place: Place
     scale: float | None = None
     zero_point: int | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.name, self.place.type, self.scale, self.zero_point)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -43,10 +44,14 @@ def dump(root: Record) -> bytes:
         return value
 
     tree = np.frombuffer(json.dumps(encode(root)).encode(), np.uint8)
+    return write_arrays({"tree": tree, **dict(arrays.values())})
+
+
+def write_arrays(arrays: Mapping[str, Array]) -> bytes:
+    """An .npz file. Unlike `np.savez`, this takes any name, and gives the same bytes every time."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, array in [("tree", tree), *arrays.values()]:
-            # A bare ZipInfo has a fixed date, which keeps the bytes the same from run to run.
+        for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array)
     return buffer.getvalue()

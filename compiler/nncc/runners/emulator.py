@@ -51,7 +51,10 @@ def run_on_emulator(
         cycles += machine.stopwatch.accounts["cycles"] / len(samples)
         instructions += machine.stopwatch.accounts["instructions"] / len(samples)
         results.append(
-            [machine.read(harness(f"output_{index}", arena), port.nbytes) for index, port in enumerate(model.outputs)]
+            [
+                machine.read(harness(f"output_{index}", arena), port.type.nbytes)
+                for index, port in enumerate(model.outputs)
+            ]
         )
 
     profile = Profile(

@@ -1,7 +1,6 @@
 """A compiled folder as the runners see it: its sources, and its inputs and outputs as bytes."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,26 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from nncc.errors import NnccError
+from nncc_runtime.data import Spec
+from nncc_runtime.types import TensorType
 
 POISON = 0xA5
 """Fills memory that the model must write before it reads."""
 
 
-@dataclass(frozen=True)
-class Port:
-    """An input or an output."""
-
-    name: str
-    dtype: np.dtype
-    shape: tuple[int, ...]
-
-    @classmethod
-    def from_report(cls, entry: Mapping[str, Any]) -> Self:
-        return cls(entry["name"], np.dtype(entry["dtype"]), tuple(entry["shape"]))
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+def _spec(entry: Mapping[str, Any]) -> Spec:
+    kind = TensorType(np.dtype(entry["dtype"]), tuple(entry["shape"]))
+    return Spec(entry["name"], kind, entry.get("scale"), entry.get("zero_point"))
 
 
 @dataclass(frozen=True)
@@ -37,8 +26,8 @@ class CompiledFolder:
     path: Path
     name: str
     core: str | None
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
     layer_names: tuple[str, ...]
     arena_bytes: int
     estimated_cycles: int
@@ -53,8 +42,8 @@ class CompiledFolder:
                 path=path,
                 name=report["name"],
                 core=report["core"],
-                inputs=tuple(map(Port.from_report, report["inputs"])),
-                outputs=tuple(map(Port.from_report, report["outputs"])),
+                inputs=tuple(map(_spec, report["inputs"])),
+                outputs=tuple(map(_spec, report["outputs"])),
                 layer_names=tuple(layer["name"] for layer in report["layers"]),
                 arena_bytes=report["arena_bytes"],
                 estimated_cycles=report["cycles"],
@@ -76,9 +65,9 @@ class CompiledFolder:
             raise NnccError(f"{self.name} takes the inputs {names}, but got {list(inputs)}.")
         arrays = [inputs[name] for name in names]
         for port, array in zip(self.inputs, arrays):
-            if array.dtype != port.dtype or array.ndim == 0 or array.shape[1:] != port.shape:
+            if array.dtype != port.type.dtype or array.ndim == 0 or array.shape[1:] != port.type.shape:
                 raise NnccError(
-                    f"Input {port.name!r} must hold samples of {port.dtype} {list(port.shape)} along a leading axis, "
+                    f"Input {port.name!r} must hold samples of {port.type} along a leading axis, "
                     f"but is {array.dtype} {list(array.shape)}."
                 )
         counts = {name: len(array) for name, array in inputs.items()}
@@ -89,7 +78,7 @@ class CompiledFolder:
     def stack_outputs(self, samples: Sequence[Sequence[bytes]]) -> dict[str, np.ndarray]:
         """The outputs by name, from each sample's bytes of each output."""
         return {
-            port.name: np.stack([np.frombuffer(data, port.dtype).reshape(port.shape) for data in column])
+            port.name: np.stack([np.frombuffer(data, port.type.dtype).reshape(port.type.shape) for data in column])
             for port, column in zip(self.outputs, zip(*samples))
         }
 

@@ -54,5 +54,5 @@ def _read_results(model: CompiledFolder, path: Path, count: int) -> list[list[by
         for sample in range(count):
             if status := int.from_bytes(file.read(_STATUS_BYTES), sys.byteorder, signed=True):
                 raise model.status_error(status, sample)
-            results.append([file.read(port.nbytes) for port in model.outputs])
+            results.append([file.read(port.type.nbytes) for port in model.outputs])
     return results

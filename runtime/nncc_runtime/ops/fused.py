@@ -40,15 +40,15 @@ class Fused(RowwiseOp):
         return self.conv.macs(inputs[0])
 
     def rows_read(self, index: int, rows: range) -> range:
-        return self.conv.rows_read(0, self._conv_rows(rows)) if index == 0 else self._conv_rows(rows)
+        return self.conv.rows_read(0, self.conv_rows(rows)) if index == 0 else self.conv_rows(rows)
 
     def evaluate_rows(self, rows: range, *inputs: Array) -> Array:
-        result = self.conv.evaluate_rows(self._conv_rows(rows), inputs[0])
+        result = self.conv.evaluate_rows(self.conv_rows(rows), inputs[0])
         if self.elementwise:
-            result = self.elementwise.evaluate_rows(self._conv_rows(rows), result, *inputs[1:])
+            result = self.elementwise.evaluate_rows(self.conv_rows(rows), result, *inputs[1:])
         return self.pool.evaluate_rows(rows, result) if self.pool else result
 
-    def _conv_rows(self, rows: range) -> range:
+    def conv_rows(self, rows: range) -> range:
         return self.pool.rows_read(0, rows) if self.pool else rows
 
 

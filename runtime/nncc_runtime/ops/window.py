@@ -46,7 +46,8 @@ class Axis(Record):
 
     def taps(self, outputs: Array) -> Array:
         """The input position of each tap of each output. Padding lies outside `range(size)`."""
-        return np.add.outer(outputs * self.stride - self.before, np.arange(self.kernel) * self.dilation)
+        starts: Array = outputs[:, None] * self.stride - self.before
+        return starts + np.arange(self.kernel) * self.dilation
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,109 @@
+"""The Python API, and the order of the compiler's stages."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+from numpy.typing import ArrayLike
+
+from nncc_runtime.data import DataError
+from nncc_runtime.reference import Reference
+from nncc_runtime.types import Array
+from nncc_targets import Target, built_in_targets
+from nncc_targets.csyntax import c_identifier
+
+from . import backends, passes
+from .errors import NnccError
+from .frontend import load_model, lower
+from .ir import Graph, format_graph, verify
+from .options import Options
+from .output import MANIFEST, write_folder
+from .planner import Plan, plan
+from .report import Report, build_report, count_weights
+
+Model = str | os.PathLike[str] | onnx.ModelProto
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A compiled model. Nothing is written until `save`."""
+
+    report: Report
+    graph: Graph
+    plan: Plan
+    target: Target
+
+    @property
+    def ir(self) -> str:
+        """The optimised IR, as text."""
+        return format_graph(self.graph)
+
+    def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike) -> dict[str, Array]:
+        """Runs the Python reference: see `Reference.run`. A model's state lasts from call to call."""
+        try:
+            return self._reference.run(inputs)
+        except DataError as error:
+            raise NnccError(str(error)) from error
+
+    def reset(self) -> None:
+        """Forgets the model's state."""
+        self._reference.reset()
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        name = self.report["name"]
+        files = backends.c_files(self.plan, name, self.target, self.report["model_sha256"])
+        files |= backends.python_files(self.plan, name)
+        files[MANIFEST] = (json.dumps(self.report | {"files": [*files, MANIFEST]}, indent=2) + "\n").encode()
+        write_folder(Path(folder), files)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.plan.program)
+
+
+def compile(model: Model, **settings: Any) -> Compiled:
+    """Compiles an ONNX file or model. The keywords are the fields of `Options`. Bad input raises `NnccError`."""
+    options = Options(**settings)
+    target = find_target(options.target)
+    path = None if isinstance(model, onnx.ModelProto) else Path(model)
+    name = _checked_name(options.name) if options.name is not None else c_identifier(path.stem if path else "model")
+    proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
+    model_hash = hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
+    with _about(path):
+        graph = lower(proto, options)
+        verify(graph)
+        original_weights = count_weights(graph)
+        passes.optimize(graph)
+        planned = plan(graph, target, options)
+    return Compiled(build_report(planned, name, target, model_hash, original_weights), graph, planned, target)
+
+
+def find_target(name: str) -> Target:
+    if name not in built_in_targets():
+        raise NnccError(f"--target: there is no target {name!r}. Choose one of {', '.join(built_in_targets())}.")
+    return built_in_targets()[name]
+
+
+def _checked_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier() and name[0].isalpha()):
+        raise NnccError(
+            f"--name: {name!r} is not a C identifier that starts with a letter. Try {c_identifier(name)!r}."
+        )
+    return name
+
+
+@contextmanager
+def _about(path: Path | None) -> Iterator[None]:
+    """Names the file in any error."""
+    try:
+        yield
+    except NnccError as error:
+        error.args = (f"{path}: {error}",) if path else error.args
+        raise

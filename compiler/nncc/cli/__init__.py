@@ -1,0 +1,29 @@
+"""The commands, a thin layer over the Python API. Each imports the compiler only when it runs."""
+
+from typing import Any
+
+import click
+
+from ..errors import NnccError
+from ..version import __version__
+from .compile import compile_command
+from .run import run_command
+from .targets import targets_command
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except NnccError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="nncc")
+def main() -> None:
+    """Compile ONNX models to C for microcontrollers."""
+
+
+for _command in (compile_command, run_command, targets_command):
+    main.add_command(_command)

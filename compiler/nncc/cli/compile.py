@@ -1,0 +1,47 @@
+"""`nncc compile`."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .options import compile_options
+from .tables import print_table
+
+LARGEST_LAYERS = 5
+
+
+@click.command("compile")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write.  [default: NAME_c]")
+@compile_options
+@click.option("--dump-ir", is_flag=True, help="Print the optimised IR.")
+def compile_command(model: Path, output: Path | None, dump_ir: bool, **options: Any) -> None:
+    """Write C, a Python reference and a report for MODEL, an ONNX file.
+
+    \b
+    Examples:
+      nncc compile kws.onnx
+      nncc compile kws.onnx --target cortex-m4 --ram 32K -o firmware/kws
+    """
+    from ..api import compile
+
+    compiled = compile(model, **options)
+    report = compiled.report
+    folder = output or Path(f"{report['name']}_c")
+    compiled.save(folder)
+    if dump_ir:
+        click.echo(compiled.ir)
+
+    arena, stack = report["arena_bytes"], report["stack_bytes"]
+    click.echo(f"Compiled {model} for {report['target']} into {folder}\n")
+    click.echo(f"  flash  about {report['flash_bytes']:,} bytes, of which {report['weight_bytes']:,} are weights")
+    click.echo(f"  RAM    {arena + stack:,} bytes: an arena of {arena:,}, and a stack of at most {stack:,}")
+    if report["external_bytes"]:
+        click.echo(f"         and {report['external_bytes']:,} bytes of external memory")
+    click.echo(f"  time   about {report['cycles']:,} cycles, for {report['macs']:,} multiply-accumulates\n")
+    largest = sorted(report["layers"], key=lambda layer: -layer["cycles"])[:LARGEST_LAYERS]
+    rows = [(x["name"], ", ".join(x["outputs"]), x["macs"], x["weight_bytes"], x["cycles"]) for x in largest]
+    print_table(("largest layers", "result", "MACs", "weight bytes", "cycles"), rows)
+    click.echo(f"\nNext: nncc run {shlex.quote(str(folder))} --on {'emulator' if report['core'] else 'host'}")

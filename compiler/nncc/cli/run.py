@@ -1,0 +1,64 @@
+"""`nncc run`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import NnccError
+from .tables import print_table
+
+if TYPE_CHECKING:
+    from ..runners import Profile
+
+
+@click.command("run")
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("inputs", type=click.Path(path_type=Path), required=False)
+@click.option(
+    "--on",
+    type=click.Choice(["reference", "host", "emulator"]),
+    default="reference",
+    show_default=True,
+    help="Where to run it.",
+)
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="An .npz file to write the outputs to.")
+def run_command(folder: Path, inputs: Path | None, on: str, output: Path | None) -> None:
+    """Run a compiled FOLDER on the samples in INPUTS, or on seeded random ones.
+
+    \b
+    Examples:
+      nncc run kws_c samples.npz -o scores.npz
+      nncc run kws_c --on emulator
+    """
+    import numpy as np
+
+    from nncc_runtime.data import DataError, random_samples, read_samples, write_samples
+
+    from .. import runners
+    from ..runners.folder import CompiledFolder
+
+    specs = CompiledFolder.read(folder).inputs
+    try:
+        samples = read_samples(inputs, specs) if inputs else random_samples(specs)
+        run = getattr(runners, f"run_on_{on}")(folder, samples)
+        if output:
+            write_samples(output, run.outputs)
+    except DataError as error:
+        raise NnccError(str(error)) from error
+
+    for name, values in run.outputs.items():
+        shown = np.array2string(values[0].ravel(), precision=4, suppress_small=True, threshold=24, max_line_width=100)
+        click.echo(f"{name!r}: {values.dtype}{list(values.shape[1:])}, sample 1 of {len(values)}\n{shown}")
+    if run.profile:
+        _print_profile(run.profile)
+
+
+def _print_profile(profile: "Profile") -> None:
+    click.echo()
+    rows = [(x.name, x.instructions, x.cycles, f"{x.cycles / profile.cycles:.1%}") for x in profile.layers]
+    print_table(
+        ("layer", "instructions", "cycles", "share"), [*rows, ("total", profile.instructions, profile.cycles, "")]
+    )
+    click.echo(f"\nCycles are an estimate for one inference on {profile.core}, built with {profile.compiler}.")
+    click.echo(f"It takes {profile.flash_bytes:,} bytes of flash, and used {profile.stack_bytes:,} bytes of stack.")

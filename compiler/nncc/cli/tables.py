@@ -1,0 +1,18 @@
+"""Tables on the terminal."""
+
+from collections.abc import Sequence
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+    """Columns of numbers go to the right. Text is never read as markup."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None)
+    for index, heading in enumerate(headings):
+        numeric = any(isinstance(row[index], int) or str(row[index]).endswith("%") for row in rows)
+        table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
+    Console().print(table)

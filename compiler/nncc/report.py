@@ -1,0 +1,69 @@
+"""The facts of a compile, as `report.json` holds them."""
+
+from typing import Any
+
+import numpy as np
+
+from nncc_runtime.data import Spec
+from nncc_runtime.ops import conv_of
+from nncc_runtime.program import Layer
+from nncc_targets import Kernel, Target
+
+from .backends.c import arena_size
+from .ir import Graph
+from .planner import Plan
+from .version import __version__
+
+Report = dict[str, Any]
+FORMAT_VERSION = 1
+"""Of the compiled folder."""
+
+
+def count_weights(graph: Graph) -> int:
+    return sum(conv.filters.weights.size for node in graph.nodes if (conv := conv_of(node.op)))
+
+
+def build_report(plan: Plan, name: str, target: Target, model_hash: str, original_weights: int) -> Report:
+    program = plan.program
+    layers = [_layer(layer, kernel) for layer, kernel in zip(program.layers, plan.kernels)]
+    nonzero = sum(int(np.count_nonzero(conv.filters.weights)) for x in program.layers if (conv := conv_of(x.op)))
+    return {
+        "format_version": FORMAT_VERSION,
+        "nncc_version": __version__,
+        "name": name,
+        "model_sha256": model_hash,
+        "target": target.name,
+        "core": target.core,
+        "inputs": [_port(port.spec) for port in program.inputs],
+        "outputs": [_port(port.spec) for port in program.outputs],
+        "arena_bytes": arena_size(program),
+        "arena_lower_bound_bytes": plan.lower_bound_bytes,
+        "external_bytes": program.external_bytes,
+        "stack_bytes": plan.stack_bytes,
+        "flash_bytes": plan.flash_bytes,
+        "weight_bytes": sum(kernel.weight_bytes for kernel in plan.kernels) + sum(x.nbytes for x in program.constants),
+        "sparsity": max(0.0, 1 - nonzero / original_weights) if original_weights else 0.0,
+        "macs": sum(layer["macs"] for layer in layers),
+        "cycles": sum(layer["cycles"] for layer in layers),
+        "layers": layers,
+    }
+
+
+def _port(spec: Spec) -> Report:
+    quantization = {} if spec.scale is None else {"scale": spec.scale, "zero_point": spec.zero_point}
+    return {"name": spec.name, "dtype": spec.type.dtype.name, "shape": list(spec.type.shape), **quantization}
+
+
+def _layer(layer: Layer, kernel: Kernel) -> Report:
+    return {
+        "name": layer.name,
+        "onnx_nodes": list(layer.onnx_nodes),
+        "op": layer.op.label,
+        "outputs": [str(place.type) for place in layer.outputs],
+        "runs_on": "cpu",
+        "kernel": kernel.name,
+        "weight_format": kernel.format.family if kernel.format else "dense",
+        "macs": layer.op.macs(*(place.type for place in layer.inputs)),
+        "weight_bytes": kernel.weight_bytes,
+        "cycles": kernel.cycles,
+    }

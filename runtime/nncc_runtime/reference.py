@@ -1,0 +1,49 @@
+"""What a compiled folder's Python reference does."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from . import formats, records  # noqa: F401  (loading needs the formats' classes)
+from .data import DataError, as_samples, by_name, read_samples, write_samples
+from .machine import Machine
+from .program import Program
+from .types import Array
+
+
+class Reference:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.inputs = [port.spec for port in program.inputs]
+        self.reset()
+
+    @staticmethod
+    def load(path: Path) -> "Reference":
+        return Reference(records.load(path))
+
+    def reset(self) -> None:
+        """Forgets the model's state, as `NAME_init` does."""
+        self.machine = Machine(self.program)
+
+    def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike) -> dict[str, Array]:
+        """The outputs by name. They have a leading axis of samples, unless the inputs have just the model's shapes."""
+        arrays = by_name(inputs, self.inputs)
+        outputs = self.machine.run_samples(as_samples(arrays, self.inputs))
+        single = all(arrays[spec.name].shape == spec.type.shape for spec in self.inputs)
+        return {name: y[0, ...] for name, y in outputs.items()} if single else outputs
+
+    def main(self) -> None:
+        parser = argparse.ArgumentParser(description="Runs the compiled model with NumPy.")
+        parser.add_argument("inputs", type=Path, help="a data file, with a leading axis of samples")
+        parser.add_argument("-o", "--output", type=Path, help="an .npz file to write; without it, outputs are printed")
+        arguments = parser.parse_args()
+        try:
+            outputs = self.machine.run_samples(read_samples(arguments.inputs, self.inputs))
+            if arguments.output:
+                write_samples(arguments.output, outputs)
+            else:
+                print(*(f"{name!r}:\n{y}" for name, y in outputs.items()), sep="\n")
+        except DataError as error:
+            parser.exit(1, f"error: {error}\n")
