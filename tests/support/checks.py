@@ -1,0 +1,61 @@
+"""Compares a compiled model with onnxruntime, and its C with its reference."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from nncc.runners import run_on_emulator, run_on_host
+from nncc_runtime.data import random_samples
+
+SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+
+
+def samples_for(compiled, count=2):
+    return random_samples([port.spec for port in compiled.plan.program.inputs], count)
+
+
+def run_onnxruntime(model, samples):
+    """With its optimisations off, so that it computes what the file says. Arrays have a leading axis of samples."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    count = min(map(len, samples.values()))
+    runs = [session.run(None, {name: x[i, ...] for name, x in samples.items()}) for i in range(count)]
+    return {output.name: np.stack(column) for output, column in zip(session.get_outputs(), zip(*runs))}
+
+
+def run_c(compiled, samples, **build):
+    """On the target's emulated core, or else on this machine under the sanitizers."""
+    with tempfile.TemporaryDirectory() as folder:
+        compiled.save(folder)
+        if compiled.report["core"]:
+            return run_on_emulator(Path(folder), samples, **build)
+        return run_on_host(Path(folder), samples, **{"flags": SANITIZERS, **build})
+
+
+def assert_close(got, want, steps=0, share=1e-4):
+    """Integers within `steps`, and floats within a share of the largest value."""
+    assert list(got) == list(want)
+    for name, expected in want.items():
+        assert (got[name].dtype, got[name].shape) == (expected.dtype, expected.shape), name
+        largest = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=0)
+        tolerance = share * largest if expected.dtype.kind == "f" else steps
+        np.testing.assert_allclose(got[name].astype(np.float64), expected, rtol=0, atol=tolerance, err_msg=name)
+
+
+def check(compiled, model, samples=None, steps=1, **build):
+    """The reference is close to onnxruntime, and the C equals the reference. Gives the run of the C."""
+    samples = samples or samples_for(compiled)
+    reference = compiled.run(samples)
+    assert_close(reference, run_onnxruntime(model, samples), steps)
+    run = run_c(compiled, samples, **build)
+    assert_close(run.outputs, reference)
+    return run
+
+
+def labels(compiled):
+    return [layer["op"] for layer in compiled.report["layers"]]

@@ -1,0 +1,54 @@
+"""Builds small ONNX models with seeded weights."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+class Net:
+    """`net.Relu(x)` adds a node and gives its output's name. Inputs that are not names become initializers."""
+
+    def __init__(self, seed=0, opset=19):
+        self.rng = np.random.default_rng(seed)
+        self.opset = opset
+        self.inputs, self.nodes, self.initializers = [], [], []
+
+    def input(self, shape, dtype=np.float32, name=None):
+        name = name or f"x{len(self.inputs)}"
+        self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        return name
+
+    def constant(self, value):
+        value = np.float32(value) if type(value) is float else value
+        self.initializers.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.initializers)}"))
+        return self.initializers[-1].name
+
+    def normal(self, *shape):
+        return self.rng.standard_normal(shape).astype(np.float32)
+
+    def __getattr__(self, op):
+        def add(*inputs, outputs=1, **attributes):
+            names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
+            results = [f"t{len(self.nodes)}_{i}" for i in range(outputs)]
+            self.nodes.append(helper.make_node(op, names, results, f"{op}{len(self.nodes)}", **attributes))
+            return results[0] if outputs == 1 else results
+
+        return add
+
+    def quantize(self, x, scale, zero_point, dtype=np.int8):
+        return self.QuantizeLinear(x, float(scale), dtype(zero_point))
+
+    def dequantize(self, x, scale, zero_point, dtype=np.int8):
+        return self.DequantizeLinear(x, float(scale), dtype(zero_point))
+
+    def requantize(self, x, scale, zero_point, dtype=np.int8):
+        return self.dequantize(self.quantize(x, scale, zero_point, dtype), scale, zero_point, dtype)
+
+    def weights(self, steps, scale, axis=0):
+        """Integer weights or biases, with a scale for each index of `axis`."""
+        return self.DequantizeLinear(steps, np.asarray(scale, np.float32), axis=axis)
+
+    def model(self, *outputs):
+        declared = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
