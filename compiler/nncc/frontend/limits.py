@@ -13,6 +13,7 @@ MAX_NODES = 200_000
 MAX_NESTING = 24
 """Of subgraphs and local functions."""
 OLDEST_OPSET = 7
+"""An older model is read as long as its operators had not changed by then."""
 
 FunctionKey = tuple[str, str, str]
 

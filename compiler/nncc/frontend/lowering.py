@@ -37,7 +37,7 @@ def _opsets(model: onnx.ModelProto) -> dict[str, int]:
     opsets, newest = opsets_of(model.opset_import), onnx.defs.onnx_opset_version()
     if not opsets:
         raise NnccError("the model names no opset: it is incomplete. Export it again.")
-    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+    if not 0 < opsets.get("", newest) <= newest:
         raise UnsupportedError(
             f"the model uses opset {opsets['']}, and nncc reads opsets {OLDEST_OPSET} to {newest}. "
             "Export it with one of those, or convert it with onnx.version_converter."

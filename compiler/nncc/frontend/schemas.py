@@ -12,6 +12,7 @@ from nncc_runtime.ops.base import require
 
 from ..errors import UnsupportedError
 from ..ir import View
+from .limits import OLDEST_OPSET
 from .protos import type_name
 
 _Option = defs.OpSchema.FormalParameterOption
@@ -91,7 +92,13 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     if not defs.has(op_type, domain):
         return None
     require(defs.has(op_type, opset, domain), f"the operator does not exist in opset {opset}")
-    return Schema(defs.get_schema(op_type, opset, domain), opset)
+    definition = defs.get_schema(op_type, opset, domain)
+    if not domain and definition.since_version < defs.get_schema(op_type, max(opset, OLDEST_OPSET)).since_version:
+        raise UnsupportedError(
+            f"its form in opset {opset} is not supported. "
+            f"Convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter"
+        )
+    return Schema(definition, opset)
 
 
 def _formals(formals: Sequence[defs.OpSchema.FormalParameter]) -> Iterator[defs.OpSchema.FormalParameter]:

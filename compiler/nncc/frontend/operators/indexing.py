@@ -120,11 +120,27 @@ def tensor_scatter(
 
 
 def scatter_along(b: Builder, x: View, indices: View, updates: View, axis: int, reduction: str = "none") -> View:
-    one_of(reduction, ("none", "add", "mul", "max", "min"), "reduction")
+    one_of(reduction, ("none", "add", "mul", "max", "min", "mean"), "reduction")
     if updates.layout.size == 0:
         return x
+    if reduction == "mean":
+        return _scatter_mean(b, x, indices, updates, axis)
     op = Scatter(axis, None if reduction == "none" else reduction)
     return b.index(op, x, _compact(b, indices, x.shape[axis]).broadcast(updates.shape), updates)
+
+
+def _scatter_mean(b: Builder, x: View, indices: View, updates: View, axis: int) -> View:
+    require(x.dtype.kind != "b", "truth values have no mean")
+    wide = x.dtype if x.dtype.kind == "f" or x.dtype.itemsize == 8 else INT64
+    totals = scatter_along(b, b.cast(x, wide), indices, b.cast(updates, wide), axis, "add")
+    counts = scatter_along(b, b.full(x.shape, 1, wide), indices, b.full(updates.shape, 1, wide), axis, "add")
+
+    def mean(total: Expr, count: Expr) -> Expr:
+        """Integers round down."""
+        quotient = total / count
+        return (quotient if wide.kind == "f" else quotient - (quotient * count > total).cast(wide)).cast(x.dtype)
+
+    return b.map(mean, totals, counts)
 
 
 @operator("OneHot")

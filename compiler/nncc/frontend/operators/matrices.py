@@ -106,7 +106,7 @@ def matmul(b: Builder, x: View, w: View) -> View:
 
 @operator("Gemm")
 def gemm(
-    b: Builder,
+    b: Context,
     x: View,
     w: View,
     c: View | None = None,
@@ -116,17 +116,21 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> View:
-    require(x.rank == w.rank == 2, f"{x.type} and {w.type} are not both matrices")
+    require(w.rank == 2 and (x.rank == 2 or b.opset >= 29), f"{x.type} and {w.type} are not both matrices")
     # Integers are scaled by a fraction in floats, and the sum is truncated.
     dtype = x.dtype if x.dtype.kind == "f" or alpha % 1 == beta % 1 == 0 else FLOAT64
 
     def scaled(term: View, factor: float) -> View:
         return b.cast(term, dtype) if factor == 1 else b.map(lambda term: term.cast(dtype) * factor, term)
 
-    y = scaled(matmul(b, x.transpose([1, 0]) if transA else x, w.transpose([1, 0]) if transB else w), alpha)
+    y = scaled(matmul(b, _swapped(x) if transA else x, _swapped(w) if transB else w), alpha)
     if c and beta:
         y = b.map(lambda y, c: y + c, y, scaled(c, beta).broadcast(y.shape))
     return b.cast(y, x.dtype)
+
+
+def _swapped(x: View) -> View:
+    return x.transpose([*range(x.rank)[:-2], *range(x.rank)[:-3:-1]])
 
 
 @operator("Einsum")

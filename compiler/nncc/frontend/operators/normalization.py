@@ -14,7 +14,7 @@ from ..arguments import axes_of, axis_of, one_of
 from ..context import Context
 from ..protos import element_type
 from ..registry import operator
-from .elementwise import exp, log, power, sqrt
+from .elementwise import exp, log1p, power, sqrt
 from .indexing import positions
 from .reductions import REDUCTIONS, itself, mean
 from .shapes import flatten
@@ -139,7 +139,10 @@ def softmax_along(b: Builder, x: View, axis: int) -> View:
 
 def _log_softmax(b: Builder, x: View, axis: int) -> View:
     peak = b.reduce("max", itself, [x], [axis])
-    total = b.reduce("add", lambda x, peak: exp(x - peak), [x, peak], [axis], log)
+    # The peak's own power of 1 is kept out of the sum, where it would swallow a confident prediction's small rest.
+    rest = b.reduce("add", lambda x, peak: where((x - peak).equals(0), 0, exp(x - peak)), [x, peak], [axis])
+    peaks = b.reduce("add", lambda x, peak: x.equals(peak).cast(x.dtype), [x, peak], [axis])
+    total = b.map(lambda rest, peaks: log1p(rest + (peaks - 1)), rest, peaks)
     return b.map(lambda x, peak, total: x - peak - total, x, peak, total)
 
 

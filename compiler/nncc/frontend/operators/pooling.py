@@ -112,10 +112,7 @@ def lp_pool(b: Context, x: View, *, p: int = 2, **window: Any) -> View:
 def max_unpool(b: Context, x: View, indices: View, output_shape: View | None = None, **window: Any) -> View:
     axes = window_axes(x.shape[2:], window.pop("kernel_shape"), **window)
     sizes = [(axis.size - 1) * axis.stride + axis.kernel - axis.before - axis.after for axis in axes]
-    shape = (*x.shape[:2], *sizes)
+    shape = integers(output_shape, "output shape") if output_shape else [*x.shape[:2], *sizes]
+    require(indices.shape == x.shape and min(shape, default=0) > 0, "its indices or its result have a wrong shape")
     places, values = (b.reshape(v, (x.layout.size,)) for v in (indices, x))
-    y = b.reshape(scatter_along(b, b.full((math.prod(shape),), 0, x.dtype), places, values, 0), shape)
-    if not output_shape:
-        return y
-    wanted = integers(output_shape, "output shape")
-    return b.pad(y, [0] * x.rank, [size - have for size, have in zip(wanted, shape, strict=True)], 0)
+    return b.reshape(scatter_along(b, b.full((math.prod(shape),), 0, x.dtype), places, values, 0), shape)

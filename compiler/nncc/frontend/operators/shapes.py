@@ -137,8 +137,10 @@ def pad(
     before, after = [0] * x.rank, [0] * x.rank
     for axis, front, back in zip(chosen, amounts, amounts[len(chosen) :]):
         kept = range(x.shape[axis])[max(-front, 0) : max(x.shape[axis] + min(back, 0), 0)]
-        before[axis], after[axis] = max(front, 0), max(back, 0)
-        require(before[axis] + len(kept) + after[axis] == front + x.shape[axis] + back, "it crops more than there is")
+        size = front + x.shape[axis] + back
+        require(size >= 0, "it crops more than there is")
+        before[axis] = min(max(front, 0), size)
+        after[axis] = size - before[axis] - len(kept)
         x = x.slice(axis, kept)
     check_tensor_size(TensorType(x.dtype, tuple(map(sum, zip(before, x.shape, after)))))
 
