@@ -183,9 +183,7 @@ class Apply(Expr):
     def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
         if self.definition:
             return self.definition.evaluate(operands)
-        meaning = SCALARS[self.function].meaning
-        assert meaning, self
-        values = np.asarray(meaning(*operands))
+        values = np.asarray(SCALARS[self.function].meaning(*operands))
         return values.view(self.dtype) if self.function == "bitcast" else convert(values, self.dtype)
 
     def __str__(self) -> str:

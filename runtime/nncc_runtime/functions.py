@@ -53,13 +53,6 @@ def _split_exponential(x: Expr) -> tuple[Expr, Expr]:
     return k, r * r * _polynomial(r, (0.5, 0.16666543, 0.04166628, 0.008366602, 0.0013946481)) + r
 
 
-def _odd_ratio(x: Expr, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Expr:
-    """A rational function that rises from -1 to 1, and has reached them at the limits."""
-    square = x * x
-    ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
-    return where(x > limit, 1, where(x < -limit, -1, ratio.clamp(-1, 1)))
-
-
 @_define("exp", FLOAT32)
 def _exp(x: Expr) -> Expr:
     k, q = _split_exponential(x.clamp(-104, 89))
@@ -96,14 +89,22 @@ def _log1p(x: Expr) -> Expr:
 
 @_define("tanh", FLOAT32)
 def _tanh(x: Expr) -> Expr:
-    numerator = (1.0, 0.13381025, 0.0034955873, 2.060907e-05, 1.3354646e-08)
-    return _odd_ratio(x, 9, numerator, (1.0, 0.46714342, 0.025876978, 0.00032856336, 7.7765515e-07))
+    square = x * x
+    numerator = _polynomial(square, (1.0, 0.13381025, 0.0034955873, 2.060907e-05, 1.3354646e-08))
+    denominator = _polynomial(square, (1.0, 0.46714342, 0.025876978, 0.00032856336, 7.7765515e-07))
+    return where(x > 9, 1, where(x < -9, -1, (x * numerator / denominator).clamp(-1, 1)))
 
 
 @_define("erf", FLOAT32)
 def _erf(x: Expr) -> Expr:
-    numerator = (1.1283791, 0.19354585, 0.053101856, 0.0038833804, 0.00028456718, 1.986782e-06)
-    return _odd_ratio(x, 4, numerator, (1.0, 0.5048581, 0.11535033, 0.015207322, 0.001185581, 3.7420243e-05))
+    series = (1.1283791, -0.37612626, 0.112835854, -0.026853811, 0.0051883277, -0.00080101937, 7.853861e-05)
+    # Further out, the fit is to the eighth root of what is missing to 1, which GELU needs to be precise.
+    roots = (0.7935802, -0.26178032, -0.04043852, 0.018619478, 0.0028359187, -0.001568244, 0.00014060155, 3.400885e-06)
+    size = abs(x)
+    missing = _polynomial(apply("min", size, 4) - 1, roots)
+    for _ in range(3):
+        missing *= missing
+    return where(size < 1, x * _polynomial(x * x, series), where(x < 0, missing - 1, 1 - missing))
 
 
 @_define("atan", FLOAT32)

@@ -14,8 +14,8 @@ from .types import Array, DType, highest, lowest
 
 @dataclass(frozen=True)
 class Scalar:
-    meaning: Callable[..., Array] | None
-    """None if `functions` defines it for every type that it takes. A definition there comes first."""
+    meaning: Callable[..., Array]
+    """Where `functions` has a definition for a type, that takes its place."""
     result: int | None = 0
     """The argument whose type the result has; None for a truth value."""
 
@@ -44,7 +44,7 @@ def _power(a: Array, b: Array) -> Array:
 def _quantize(x: Array, scale: Array, zero_point: Array) -> Array:
     """NaN becomes the lowest value."""
     steps = np.rint(x / scale) + zero_point.astype(x.dtype)
-    return np.asarray(np.fmax(steps, lowest(zero_point.dtype)))
+    return convert(np.asarray(np.fmax(steps, lowest(zero_point.dtype))), zero_point.dtype)
 
 
 def _dequantize(x: Array, scale: Array, zero_point: Array) -> Array:
@@ -74,9 +74,9 @@ SCALARS: dict[str, Scalar] = {
     "less": Scalar(np.less, result=None),
     "less_equal": Scalar(np.less_equal, result=None),
     "where": Scalar(np.where, result=1),
-    "floor": Scalar(None),
-    "round": Scalar(None),
-    "sigmoid": Scalar(None),
+    "floor": Scalar(np.floor),
+    "round": Scalar(np.rint),
+    "sigmoid": Scalar(lambda x: 1 / (1 + np.exp(-x))),
     "sqrt": Scalar(np.sqrt),
     "exp": Scalar(np.exp),
     "expm1": Scalar(np.expm1),

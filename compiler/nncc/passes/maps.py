@@ -9,7 +9,7 @@ from nncc_runtime.ops import Map, Reduce
 from ..ir import Node, View
 from .rewriting import Rewriter
 
-MOST_TERMS = 64
+MOST_TERMS = 128
 """A larger expression gains little from fusing, and repeated operands would make it grow exponentially."""
 
 
@@ -79,4 +79,8 @@ def _is_widening(expr: Expr) -> bool:
 
 
 def _terms(expr: Expr) -> int:
-    return sum(1 for _ in expr.walk())
+    """With each use of a shared subexpression counted, as comparing or saving an expression visits them."""
+    counts: dict[int, int] = {}
+    for part in expr.walk():
+        counts[id(part)] = 1 + sum(counts[id(operand)] for operand in part.operands)
+    return counts[id(expr)]

@@ -4,16 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..data import DataError
 from ..types import INT32, Array, Shape, TensorType
 from .base import Op, require
 from .elementwise import FOLDS
 
 
+class IndexRangeError(DataError, IndexError):
+    """Raised where the C returns its status for an index out of range."""
+
+
 def checked_indices(indices: Array, size: int) -> Array:
-    """Counted from the front. Raises IndexError where the C returns its status for an index out of range."""
+    """Counted from the front."""
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
         if not -size <= index < size:
-            raise IndexError(f"index {index} is out of range for an axis of {size} elements")
+            raise IndexRangeError(f"index {index} is out of range for an axis of {size} elements")
     return np.asarray(indices.astype(np.intp) % max(size, 1))
 
 

@@ -6,19 +6,23 @@ from nncc_runtime import ops
 
 from ..kernel import Kernel, Site
 from ..target import Target
-from . import assemble, convolution, elementwise, fused, pool, softmax
+from . import assemble, convolution, elementwise, fused, indexing, pool, reductions, softmax
 
 _KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
     ops.Assemble: assemble.kernels,
     ops.Conv: convolution.kernels,
+    ops.Cumulate: reductions.cumulate_kernels,
     ops.Fused: fused.kernels,
+    ops.Gather: indexing.gather_kernels,
     ops.Map: elementwise.map_kernels,
     ops.Pool: pool.kernels,
     ops.QuantizedAdd: elementwise.add_kernels,
     ops.QuantizedSoftmax: softmax.integer_kernels,
-    ops.Reduce: elementwise.reduce_kernels,
+    ops.Reduce: reductions.reduce_kernels,
+    ops.Scatter: indexing.scatter_kernels,
     ops.Softmax: softmax.float_kernels,
     ops.SumPixels: pool.sum_kernels,
+    ops.TopK: indexing.top_k_kernels,
 }
 
 

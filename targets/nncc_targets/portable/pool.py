@@ -10,7 +10,7 @@ from ..target import Target
 from ..templating import render
 from ..unit import Unit
 from . import scalars
-from .elementwise import folding
+from .reductions import folding
 
 MOST_UNROLLED_TAPS = 16
 
@@ -55,7 +55,8 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
     each = op.window.taps * tap + scalars.cycles(op.finish, costs) + costs.store + costs.loop
     code = 160 + scalars.code_bytes(op.finish) + (28 * op.window.taps if can_unroll(op) else 128)
     cycles = site.output.layout.size * each + site.calls * costs.call
-    return [Kernel(op.label, emit, int(cycles), code, target.frame_bytes + 4 * MOST_UNROLLED_TAPS * can_unroll(op))]
+    stack = target.frame_bytes + 4 * MOST_UNROLLED_TAPS * can_unroll(op)
+    return [scalars.calling(Kernel(op.label, emit, int(cycles), code, stack), step, op.finish)]
 
 
 def sum_kernels(site: Site, target: Target) -> list[Kernel]:

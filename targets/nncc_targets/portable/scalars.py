@@ -1,80 +1,193 @@
-"""C for scalar expressions."""
+"""C for scalar expressions. It equals their NumPy meaning for every argument, and has no undefined behaviour."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup
-from nncc_runtime.types import DType, highest, lowest
+from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, where
+from nncc_runtime.types import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, highest, lowest
 
 from ..csyntax import c_number, c_type
+from ..kernel import Kernel
 from ..target import Costs
+from ..templating import render
 from ..unit import Unit
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "xor": "^", "shift_right": ">>"}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
+_COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
+_LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "tan", "atan", "pow")}
+_LIBRARY |= {"rem": "fmod", "sqrt": "sqrt"}
+"""What comes from <math.h>, unless it has a definition."""
 
 
 def number(unit: Unit, value: float, dtype: DType) -> str:
-    if not np.isfinite(value):
+    if dtype.kind == "f" and not np.isfinite(value):
         unit.headers.add("math.h")
     return c_number(value, dtype)
 
 
 def statements(unit: Unit, expr: Expr, inputs: Sequence[str], stem: str = "v") -> tuple[str, str]:
-    """Declarations that compute `expr` from C for its inputs, and C for its value."""
+    """Declarations that compute `expr` from C for its inputs, and C for its value.
+
+    Each operation has a statement to itself, since ISO C may fuse a multiplication and an addition only within one.
+    """
     lines: list[str] = []
-    names: dict[Expr, str] = {}
+    names: dict[int, str] = {}
+    variables: dict[tuple[DType, str], str] = {}
+    expr = expr.rewrite(_in_c_terms)
     for part in expr.walk():
         if isinstance(part, Literal):
-            names[part] = f"({number(unit, part.value, part.dtype)})"
-        elif part not in names:
-            value = (
-                inputs[part.index] if isinstance(part, Input) else _value(unit, part, [names[e] for e in part.operands])
-            )
-            names[part] = f"{stem}{len(lines)}"
-            lines.append(f"const {c_type(part.dtype)} {names[part]} = ({c_type(part.dtype)})({value});")
-    return "\n".join(lines), names[expr]
+            text = number(unit, part.value, part.dtype)
+            names[id(part)] = f"({text})" if text.startswith("-") else text
+            continue
+        operands = [names[id(operand)] for operand in part.operands]
+        value = inputs[part.index] if isinstance(part, Input) else _value(unit, part, operands)
+        if not value.isidentifier() and (part.dtype, value) not in variables:
+            variables[part.dtype, value] = f"{stem}{len(lines)}"
+            lines.append(f"const {c_type(part.dtype)} {stem}{len(lines)} = {value};")
+        names[id(part)] = variables.get((part.dtype, value), value)
+    return "\n".join(lines), names[id(expr)]
 
 
 def cycles(expr: Expr, costs: Costs) -> float:
-    prices = {"div": costs.divide, "quantize": costs.divide + 14, "dequantize": 4, "exp": 40, "max": 3, "min": 3}
-    return sum(
-        prices.get(part.function, 1) if isinstance(part, Apply) else costs.load * (not isinstance(part, Literal))
-        for part in set(expr.walk())
-    )
+    def price(part: Expr) -> float:
+        if not isinstance(part, Apply):
+            return 0 if isinstance(part, Literal) else costs.load
+        if part.definition:
+            # Unlike those of a loop, its constants are loaded on each call.
+            constants = sum(isinstance(step, Literal) for step in part.definition.walk())
+            return cycles(part.definition, costs) + constants * costs.load + costs.loop
+        dtype = part.arguments[0].dtype
+        step = 1 if dtype.kind != "f" else costs.float_op if dtype == FLOAT32 else 60
+        if _from_library(part):
+            return 120 * step
+        divides = part.function in ("div", "rem", "sqrt", "quantize")
+        steps = {"quantize": 14, "dequantize": 3, "max": 3, "min": 3, "bitcast": 1} | dict.fromkeys(_COMPARISONS, 2)
+        return costs.divide * divides + step * steps.get(part.function, not divides)
+
+    return sum(map(price, set(expr.walk())))
 
 
 def code_bytes(expr: Expr) -> int:
-    return sum(24 + 256 * part.dtype.itemsize * isinstance(part, Lookup) for part in set(expr.walk()))
+    """Without the routines that it calls, which `calling` adds."""
+    return sum(_bytes(part) for part in set(expr.walk()))
+
+
+def calling(kernel: Kernel, *exprs: Expr) -> Kernel:
+    """`kernel` with the code and the stack of the routines that these expressions call."""
+    routines = {name: sizes for expr in exprs for name, *sizes in _routines(expr)}
+    return replace(
+        kernel,
+        shared_code={**kernel.shared_code, **{name: code for name, (code, _) in routines.items()}},
+        stack_bytes=kernel.stack_bytes + max((stack for _, stack in routines.values()), default=0),
+    )
+
+
+def _bytes(part: Expr) -> int:
+    if isinstance(part, Lookup):
+        return 12 + 256 * part.dtype.itemsize
+    if not isinstance(part, Apply):
+        return 8
+    return {"quantize": 96, "dequantize": 32, "cast": 40, "max": 24, "min": 24}.get(part.function, 12)
+
+
+def _routines(expr: Expr) -> Iterator[tuple[str, int, int]]:
+    """The name, the size and the deepest stack of each."""
+    for part in expr.walk():
+        if isinstance(part, Apply):
+            name, dtypes = f"{part.function}_{part.dtype}", [part.dtype, *(x.dtype for x in part.arguments)]
+            if part.definition:
+                inner = list(_routines(part.definition))
+                yield from inner
+                yield name, code_bytes(part.definition) // 2, 48 + max((stack for *_, stack in inner), default=0)
+            elif _from_library(part):
+                yield name, 4096, 1024
+            elif FLOAT64 in dtypes or (part.dtype.itemsize == 8 and part.function in ("div", "rem", "pow", "cast")):
+                yield "64-bit arithmetic", 3072, 96
+            elif FLOAT16 in dtypes or part.function in ("sqrt", "pow"):
+                yield name, 160, 32
+
+
+def _from_library(expr: Apply) -> bool:
+    return expr.function in _LIBRARY and expr.dtype.kind == "f" and (expr.function, expr.dtype) != ("sqrt", FLOAT32)
+
+
+def _in_c_terms(expr: Expr) -> Expr:
+    """Says what C has no direct form for in other terms."""
+    match expr:
+        case Apply(_, "where" | "bitcast"):
+            return expr
+        case Apply(dtype, "cast", (x,)):
+            is_direct = FLOAT16 not in (dtype, x.dtype) or FLOAT32 in (dtype, x.dtype) or x.dtype == FLOAT64
+            return expr if is_direct else x.cast(FLOAT32).cast(dtype)
+        case Apply(dtype, "quantize", (x, scale, zero_point)) if x.dtype != FLOAT32 or dtype.itemsize > 2:
+            steps = apply("round", (x / scale).cast(FLOAT64)).cast(x.dtype) + zero_point.cast(x.dtype)
+            return where(steps.equals(steps), steps.cast(dtype), lowest(dtype)).rewrite(_in_c_terms)
+        case Apply(dtype, function, arguments) if any(x.dtype == FLOAT16 for x in arguments):
+            wide = (x.cast(FLOAT32) if x.dtype == FLOAT16 else x for x in arguments)
+            return apply(function, *wide).cast(dtype)
+        case Apply(dtype, "add" | "mul" as function, arguments) if dtype == BOOL:
+            return apply("or" if function == "add" else "and", *arguments)
+    return expr
 
 
 def _value(unit: Unit, expr: Expr, operands: Sequence[str]) -> str:
     if isinstance(expr, Lookup):
         return f"{unit.table('table', np.array(expr.table, expr.dtype))}[(uint8_t){operands[0]}]"
     assert isinstance(expr, Apply)
-    match expr.function, operands:
-        case "cast", [x]:
-            return x
-        case "max" | "min", [a, b]:
-            return f"{a} {'<' if expr.function == 'max' else '>'} {b} ? {b} : {a}"
-        case "exp", [x]:
-            unit.headers.add("math.h")
-            return f"expf({x})"
-        case "dequantize", [x, scale, zero_point]:
-            return f"(float)({x} - {zero_point}) * {scale}"
+    function, source, result = expr.function, expr.arguments[0].dtype, c_type(expr.dtype)
+    unsigned = "uint64_t" if source.itemsize == 8 else "uint32_t"
+
+    match function, operands:
+        case "where", [condition, a, b]:
+            return f"{condition} ? {a} : {b}"
+        case "cast", [x] if FLOAT16 not in (source, expr.dtype) and expr.dtype != BOOL:
+            if source.kind != "f" or expr.dtype.kind == "f":
+                return f"({result}){x}"
+        case "add" | "sub" | "mul" | "div", _ if source.kind == "f":
+            return f" {_INFIX[function]} ".join(operands)
+        case "add" | "sub" | "mul", [a, b]:
+            return f"({result})(({unsigned}){a} {_INFIX[function]} ({unsigned}){b})"
+        case "and" | "or" | "xor", [a, b]:
+            return f"({result})({a} {_INFIX[function]} {b})"
+        case "neg", [x]:
+            return f"-{x}" if source.kind == "f" else f"({result})(0u - ({unsigned}){x})"
+        case "equal" | "less" | "less_equal", _ if source.kind == "f":
+            return f" {_COMPARISONS[function]} ".join(operands)
         case "quantize", [x, scale, zero_point]:
-            return f"{_quantizer(unit, expr.dtype)}({x} / {scale}, {zero_point})"
-    return f" {_INFIX[expr.function]} ".join(operands)
+            operands = [f"{x} / {scale}", zero_point]
+    if _from_library(expr) and not expr.definition:
+        unit.headers.add("math.h")
+        return f"{_LIBRARY[function]}{'f' * (source == FLOAT32)}({', '.join(operands)})"
+    return f"{_routine(unit, expr, unsigned)}({', '.join(operands)})"
 
 
-def _quantizer(unit: Unit, dtype: DType) -> str:
-    low, high = lowest(dtype), highest(dtype)
-    body = f"""
-        if (!(x > (float)({low} - zero_point))) return {low};
-        if (x > (float)({high} - zero_point)) return {high};
-        const float shifted = x + 12582912.0f; /* 1.5 * 2^23 leaves no fraction, so this rounds to even */
-        return (int32_t)shifted - 12582912 + zero_point;
-    """
+def _routine(unit: Unit, expr: Apply, unsigned: str) -> str:
+    """In a routine, a constant argument draws no warning about a comparison that is always true."""
+    function, source, dtype = expr.function, expr.arguments[0].dtype, expr.dtype
+    types = [FLOAT32, dtype] if function == "quantize" else [x.dtype for x in expr.arguments]
+    if expr.definition:
+        lines, value = statements(unit, expr.definition, ["a"])
+        body = f"{lines}\nreturn {value};"
+    else:
+        limits = {"low": lowest(dtype), "high": highest(dtype)} if dtype.kind in "iu" else {}
+        body = render(
+            "portable",
+            "scalar",
+            function=function,
+            source=source,
+            result=dtype,
+            unsigned=unsigned,
+            comparison=_COMPARISONS.get(function),
+            format=np.finfo(source) if source.kind == "f" else None,
+            **limits,
+        )
+    is_long = expr.definition or FLOAT16 in (source, dtype) or function in ("pow", "sqrt")
     return unit.routine(
-        f"round_{dtype}", "float x, int32_t zero_point", body, returns="int32_t", qualifier=unit.macro("INLINE")
+        f"{function}_{source}" + f"_to_{dtype}" * (function in ("cast", "bitcast", "quantize")),
+        ", ".join(f"{c_type(kind)} {name}" for kind, name in zip(types, "abc")),
+        body,
+        returns=c_type(dtype),
+        qualifier="" if is_long else unit.macro("INLINE"),
     )

@@ -20,7 +20,8 @@ def float_kernels(site: Site, target: Target) -> list[Kernel]:
 
     cycles = site.output.layout.size * (scalars.cycles(power, costs) + 3 * costs.loop + costs.divide + 12)
     code = 160 + scalars.code_bytes(power)
-    return [Kernel("softmax", emit, int(cycles + site.calls * costs.call), code, target.frame_bytes)]
+    kernel = Kernel("softmax", emit, int(cycles + site.calls * costs.call), code, target.frame_bytes)
+    return [scalars.calling(kernel, power)]
 
 
 def integer_kernels(site: Site, target: Target) -> list[Kernel]:

@@ -1,21 +1,22 @@
 """ONNX's own node tests: which are eligible, which of their inputs decide shapes, and how a result is judged."""
 
+import contextlib
 import warnings
 from functools import cache
 
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
-from nncc.errors import NnccError
+import nncc
+from nncc.errors import NnccError, UnsupportedError
 from nncc.frontend.limits import all_nodes
 from nncc.frontend.ordering import names_read
-from nncc.options import Options
+from support.checks import run_c, run_onnxruntime
 
-PLAIN_TYPES = {
-    getattr(onnx.TensorProto, name)
-    for name in "BOOL FLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
-}
+PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?efdbhiqBHIQ"}
+"""bool, float16 to float64, and the integers of 8 to 64 bits."""
 SHAPED_BY_VALUES = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}
 RANDOM = {"Bernoulli", "RandomUniformLike"}
 
@@ -69,26 +70,71 @@ def shape_inputs(graph):
     return deciding & {x.name for x in graph.input}
 
 
-def judge(case, run):
-    """The verdict (passed, refused or wrong) and its reason. `run(model, options, inputs)` gives the outputs."""
+def run_reference(model, options, inputs):
+    return [list(nncc.compile(model, **options).run(inputs).values())]
+
+
+def run_compiled(model, options, inputs, **build):
+    """The outputs of the C, and those of the reference."""
+    compiled = nncc.compile(model, **options)
+    outputs = run_c(compiled, {name: x[None] for name, x in inputs.items()}, **build).outputs
+    return [[y[0, ...] for y in outputs.values()], list(compiled.run(inputs).values())]
+
+
+def judge(case, run=run_compiled):
+    """A verdict and its reason. `run(model, options, inputs)` gives one or more lists of outputs, all of which count.
+
+    The verdict is "passed", "refused", "wrong", or "disputed" where the outputs miss the test's but equal those of
+    onnxruntime, or of ONNX's own evaluator in float64.
+    """
     graph = case.model.graph
     for given, expected in case.data_sets:
         inputs = {x.name: _array(value) for x, value in zip(graph.input, given)}
-        constants = {name: inputs.pop(name) for name in shape_inputs(graph)}
-        options = Options(name="net", const=constants, shape={name: x.shape for name, x in inputs.items()})
+        constants = {name: inputs[name] for name in shape_inputs(graph)}
+        variables = {name: x for name, x in inputs.items() if name not in constants}
+        options = {"const": constants, "shape": {name: x.shape for name, x in variables.items()}}
         try:
-            outputs = run(case.model, options, inputs)
-        except NnccError as error:
+            runs = run(case.model, options, variables)
+        except UnsupportedError as error:
             return "refused", str(error)
-        for actual, wanted in zip(outputs, map(_array, expected), strict=True):
-            try:
+        except NnccError as error:
+            return "wrong", str(error)
+        if difference := _difference(case, runs, [*map(_array, expected)]):
+            return "disputed" if _is_backed(case, inputs, runs) else "wrong", difference
+    return "passed", ""
+
+
+def _difference(case, runs, expected):
+    """By the test's own tolerances."""
+    try:
+        for outputs in runs:
+            for actual, wanted in zip(outputs, expected, strict=True):
                 if wanted.dtype.kind == "f":
                     np.testing.assert_allclose(actual, wanted, case.rtol, case.atol, strict=True)
                 else:
                     np.testing.assert_array_equal(actual, wanted, strict=True)
-            except AssertionError as error:
-                return "wrong", " ".join(str(error).split())
-    return "passed", ""
+    except AssertionError as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _by_onnxruntime(model, inputs):
+    return [y[0, ...] for y in run_onnxruntime(model, {name: x[None] for name, x in inputs.items()}).values()]
+
+
+def _in_float64(model, inputs):
+    wide = {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in inputs.items()}
+    types = [onnx.helper.tensor_dtype_to_np_dtype(y.type.tensor_type.elem_type) for y in model.graph.output]
+    return [y.astype(dtype) for y, dtype in zip(ReferenceEvaluator(model).run(None, wide), types)]
+
+
+def _is_backed(case, inputs, runs):
+    for oracle in (_by_onnxruntime, _in_float64):
+        # An oracle may not know the operator, and their errors share no other base class.
+        with contextlib.suppress(Exception):
+            if not _difference(case, runs, oracle(case.model, inputs)):
+                return True
+    return False
 
 
 def _array(value):
