@@ -229,10 +229,10 @@ class Inner:
             tails = [rest - rest % self.granule, self.granule * bool(rest % self.granule)]
             total += count * (whole * one(strip) + sum(one(pixels) for pixels in tails if pixels))
             total += count * (walk.along.before + walk.along.overhang) * self.scratch_bytes(1) / walk.along.kernel / 2
-        return int(total * self.passes + walk.site.calls * (costs.call + self._routine_bytes * 5 / 16))
+        return int(total * self.passes + walk.site.calls * (costs.call + self.routine_bytes * 5 / 16))
 
     @cached_property
-    def _routine_bytes(self) -> int:
+    def routine_bytes(self) -> int:
         return self.code_bytes() + sum(self.shared_code().values())
 
     def kernels(self) -> list[Kernel]:
@@ -257,12 +257,13 @@ class Inner:
 
         return [kernel(strip) for strip in self.strips()]
 
-    def fill(self, unit: Unit) -> str:
-        """The name of a routine that sets `count` staged elements, from `to` on, to the padding's value."""
+    def pad(self, unit: Unit, to: str, elements: str) -> str:
+        """C that sets whole staged columns to the padding's value."""
         assert self.staged
         value = c_number(self.walk.op.pad_value, self.staged)
         body = f"for (int32_t i = 0; i < count; i++) {{\nto[i] = {value};\n}}"
-        return unit.routine("pad", f"{c_type(self.staged)} *to, int32_t count", body)
+        routine = unit.routine("pad", f"{c_type(self.staged)} *to, int32_t count", body)
+        return f"{routine}({to}, {elements});"
 
     def _emit(self, unit: Unit, strip: int) -> str:
         return render("portable", "strips", inner=self, walk=self.walk, strip=strip, unit=unit)

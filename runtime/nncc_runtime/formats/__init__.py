@@ -2,5 +2,6 @@
 
 from .base import FilterFormat, PackedFilters, with_packed_filters
 from .blocked import Blocked
+from .streamed import Streamed
 
-__all__ = ["Blocked", "FilterFormat", "PackedFilters", "with_packed_filters"]
+__all__ = ["Blocked", "FilterFormat", "PackedFilters", "Streamed", "with_packed_filters"]

@@ -36,6 +36,10 @@ class Filters(Record):
         """The sum of each filter's absolute weights."""
         return np.asarray(np.abs(self.weights, dtype=np.float64).reshape(len(self.weights), -1).sum(axis=1))
 
+    @cached_property
+    def least_weights(self) -> Array:
+        return np.asarray(self.weights.min(axis=(1, 2, 3)))
+
 
 def requantize(sums: Array, multiplier: Array, shift: Array | None) -> Array:
     """The one rule of all targets: `saturate32(sums << shift) * multiplier / 2**32`, rounded once, halves up."""

@@ -1,0 +1,111 @@
+"""Writes Thumb-2 routines, and counts their bytes and Cortex-M4 cycles as it goes.
+
+Assembly keeps the hot loops as fast under every compiler and -O level. Each routine is a naked function, since one
+that takes every register cannot be built as inline assembly at -O0.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from ..unit import Unit
+
+REGISTERS = (*(f"r{n}" for n in range(13)), "lr")
+CACHE_BYTES = 1024
+MISS_CYCLES_PER_BYTE = 5 / 16
+LARGEST_OFFSET = 4095
+"""Of a load or a store."""
+
+_NARROW = re.compile(
+    r"(ldr|str) r[0-7], \[(r[0-7], #(?P<word>\d+)|sp, #\d+)\]$|(ldrb|strb) r[0-7], \[r[0-7], #(?P<byte>\d+)\]$"
+    r"|mov \w+, [rl]|cmp \w+, [rl]|it\w* |bx |(adds|subs) (?P<same>r[0-7]), (?P=same), #(?P<small>\d+)$"
+)
+
+
+@dataclass
+class Assembly:
+    """Straight-line code and counted loops. `cycles` is for one pass through what has been written."""
+
+    lines: list[str] = field(default_factory=list)
+    size: int = 0
+    cycles: float = 0
+    _labels: int = 0
+    _after_access: bool = False
+
+    def __call__(self, *instructions: str) -> None:
+        for text in instructions:
+            name = text.split()[0]
+            if name in ("push", "pop", "ldm", "stm", "vpush", "vpop", "vldm", "vstm"):
+                self.cycles += 1 + len(text[text.index("{") :].split(",")) + 2 * ("pc" in text)
+            else:
+                # Loads that follow each other, or a store, share the cycle in which an address goes out.
+                self.cycles += 1 + (name.startswith(("ldr", "vldr")) and not self._after_access)
+            self._after_access = name.startswith(("ldr", "str", "vldr", "vstr"))
+            self.size += _size(text)
+            self.lines.append(text)
+
+    def add(self, register: str, amount: int) -> None:
+        """Adds any constant to a register, and may change the flags."""
+        name, size = "add" if amount > 0 else "sub", abs(amount)
+        for shift in (20, 12):
+            if part := size & 0xFF << shift:
+                self(f"{name} {register}, {register}, #{part}")
+        if part := size & 0xFFF:
+            form = "w" if part > 255 else "" if register == "sp" else "s"
+            self(f"{name}{form} {register}, {register}, #{part}")
+
+    def constant(self, register: str, value: int) -> None:
+        low, high = value & 0xFFFF, value >> 16 & 0xFFFF
+        self(f"movw {register}, #{low}", *[f"movt {register}, #{high}"] * bool(high))
+
+    def label(self) -> int:
+        """A fresh number, for `place` and for branches, which add `b` or `f` to it."""
+        self._labels += 1
+        return self._labels
+
+    def place(self, label: int) -> None:
+        self.lines.append(f"{label}:")
+        self._after_access = False
+
+    @contextmanager
+    def loop(self, trips: float, condition: str = "ne") -> Iterator[None]:
+        """Repeats the body while the flags that it leaves meet `condition`, which is `trips` times."""
+        label, before = self.label(), self.cycles
+        self.place(label)
+        yield
+        self(f"b{condition} {label}b")
+        self.cycles = before + (self.cycles - before + 2) * trips - 2
+
+    @contextmanager
+    def function(self, registers: Sequence[str] = REGISTERS, frame: int = 0) -> Iterator[None]:
+        """Saves those of `registers` that the caller expects back, and makes room for `frame` bytes at `sp`."""
+        saved = ", ".join(saved_registers(registers)[:-1])
+        self(f"push {{{saved}, lr}}" if saved else "push {lr}")
+        self.add("sp", -frame)
+        yield
+        self.add("sp", frame)
+        self(f"pop {{{saved}, pc}}" if saved else "pop {pc}")
+
+    def define(self, unit: Unit, stem: str, parameters: Sequence[str], comment: str = "") -> str:
+        """The name of a C function with this body."""
+        text = "\n".join(f'"{line}\\n"' if line.endswith(":") else f'"    {line}\\n"' for line in self.lines)
+        declared = ", ".join(f"{parameter} __attribute__((unused))" for parameter in parameters)
+        body = f'__asm__(".syntax unified\\n"\n{text});'
+        return unit.routine(stem, declared, body, qualifier="__attribute__((naked, noinline))", comment=comment)
+
+
+def saved_registers(registers: Sequence[str]) -> list[str]:
+    """Those that a routine pushes. Its fifth argument lies just above them."""
+    return [name for name in REGISTERS[4:12] if name in registers] + ["lr"]
+
+
+def refill_cycles(size: int) -> float:
+    """Of each trip round a loop of `size` bytes. One that the instruction cache cannot hold misses on every line."""
+    return size * MISS_CYCLES_PER_BYTE if size > CACHE_BYTES else 0
+
+
+def _size(text: str) -> int:
+    found = _NARROW.match(text)
+    limits = (("word", 124), ("byte", 31), ("small", 255))
+    return 2 if found and all(int(found[group] or 0) <= limit for group, limit in limits) else 4

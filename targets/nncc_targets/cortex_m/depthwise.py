@@ -1,0 +1,301 @@
+"""The inner loop of depthwise layers: several neighbouring pixels of one channel at a time.
+
+Channels cannot share a multiply here, so taps do. Two inputs are packed into a register once, and then serve every
+window that they are both in: pairs one above the other, and in an odd last row, pairs side by side.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from nncc_runtime.formats import Streamed
+from nncc_runtime.types import INT8, DType, ceil_div, round_up
+
+from ..kernel import Kernel
+from ..strips import Walk
+from ..target import Target
+from ..unit import Unit
+from .assembly import LARGEST_OFFSET, REGISTERS, Assembly, refill_cycles, saved_registers
+from .epilogue import store_int8
+from .matrix import GLUE_BYTES
+from .scheduling import Block, OutOfRegistersError, Value
+from .staging import WordStaging
+
+RESULT, X, WEIGHTS = "r0", "r1", "r3"
+FREE = ("r2", *REGISTERS[4:])
+COUNT, WEIGHTS_END, FRAME = 0, 4, 8
+ZERO_POINT = FRAME + 4 * len(saved_registers(REGISTERS))
+
+MOST_PIXELS = 8
+MOST_TAPS = 121
+PASS_CHANNELS = (64, 16)
+"""Fewer need less scratch, and more calls."""
+
+Point = tuple[int, int]
+"""A row and a column: of the staged input, or of the kernel."""
+Taps = tuple[Point | None, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    """One multiply instruction: for one pixel, one or both of a pair of inputs."""
+
+    inputs: tuple[Point, ...]
+    pixel: int
+    taps: Taps
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    """Everything that a routine depends on. Steps are in bytes."""
+
+    rows: int
+    columns: int
+    stride: int
+    pixels: int
+    by_weight: bool
+    """Whether inputs stay in registers while weights pass, as suits a long kernel, or the other way round."""
+    wide_weights: bool
+    channels: int
+    row_step: int
+    column_step: int
+    result_step: int
+    clamp: tuple[int, int]
+
+    def bands(self) -> Iterator[list[Product]]:
+        """The products of each pair of kernel rows."""
+        width = (self.pixels - 1) * self.stride + self.columns
+        for row in range(0, self.rows, 2):
+            if row + 1 < self.rows:
+                pairs = [((row, x), (row + 1, x)) for x in range(width)]
+            else:
+                pairs = [((row, x), (row, x + 1)) for x in range(0, width, 2)]
+            products = []
+            for pair in pairs:
+                uses = {pixel: tuple(self._tap(point, pixel) for point in pair) for pixel in range(self.pixels)}
+                if any(all(taps) for taps in uses.values()):
+                    products += [Product(pair, pixel, taps) for pixel, taps in uses.items() if any(taps)]
+                else:
+                    products += [
+                        Product((at,), pixel, (tap,))
+                        for pixel, taps in uses.items()
+                        for at, tap in zip(pair, taps)
+                        if tap
+                    ]
+            yield sorted(products, key=lambda p: max(filter(None, p.taps))) if self.by_weight else products
+
+    def _tap(self, point: Point, pixel: int) -> Point | None:
+        column = point[1] - pixel * self.stride
+        return (point[0], column) if 0 <= column < self.columns else None
+
+
+class _Tile:
+    """The code for one channel of one tile, and the order of weights that it reads."""
+
+    def __init__(self, d: Depthwise) -> None:
+        self.d, self.block, self.sums = d, Block(), FREE[len(FREE) - d.pixels :]
+        self.order: list[Taps] = []
+        self._word = Value()
+        bias, started = self.block.load("ldr", WEIGHTS, 0), set()
+        for products in d.bands():
+            inputs: dict[tuple[Point, ...], Value] = {}
+            weights: dict[Taps, Value] = {}
+            pairs: list[Taps] = [p.taps for p in products if len(p.taps) == 2 and all(p.taps)]
+            for product in products:
+                if product.inputs not in inputs:
+                    inputs[product.inputs] = self._input(product.inputs)
+                name, pair = self._instruction(product, pairs, list(weights))
+                if pair not in weights:
+                    weights[pair] = self._weights(pair)
+                total = self.sums[product.pixel]
+                operands = total, inputs[product.inputs], weights[pair], total if total in started else bias
+                self.block.do(name + " {}, {}, {}, {}", *operands)
+                started.add(total)
+        self.words = 2 + (len(self.order) if d.wide_weights else ceil_div(len(self.order), 2))
+
+    def _input(self, points: tuple[Point, ...]) -> Value:
+        halves = [self.block.load("ldrsb", X, row * self.d.row_step + x * self.d.column_step) for row, x in points]
+        return self.block.compute("pkhbt {}, {}, {}, lsl #16", *halves) if len(halves) > 1 else halves[0]
+
+    @staticmethod
+    def _instruction(product: Product, pairs: list[Taps], loaded: list[Taps]) -> tuple[str, Taps]:
+        """A lone tap takes its weight from half of a pair that is needed anyway, if there is one."""
+        if product.taps in pairs:
+            return "smlad", product.taps
+        ((half, tap),) = ((half, tap) for half, tap in enumerate(product.taps) if tap)
+        pair = next((pair for pair in [*loaded[::-1], *pairs] if tap in pair), (tap, None))
+        return f"smla{'bt'[half]}{'bt'[pair.index(tap)]}", pair
+
+    def _weights(self, pair: Taps) -> Value:
+        index = len(self.order)
+        self.order.append(pair)
+        if self.d.wide_weights:
+            return self.block.load("ldr", WEIGHTS, 4 + 4 * index)
+        if index % 2 == 0:
+            self._word = self.block.load("ldr", WEIGHTS, 4 + 2 * index)
+        return self.block.compute("sxtb16 {}, {}" + ", ror #8" * (index % 2), self._word)
+
+    @property
+    def tap_order(self) -> tuple[int, ...]:
+        pairs = [[tap[0] * self.d.columns + tap[1] if tap else -1 for tap in pair] for pair in self.order]
+        if self.d.wide_weights:
+            return tuple(tap for pair in pairs for tap in pair)
+        pairs += [[-1, -1]] * (len(pairs) % 2)
+        return tuple(tap for (a, c), (b, d) in zip(pairs[::2], pairs[1::2]) for tap in (a, b, c, d))
+
+
+@dataclass(frozen=True)
+class Routine:
+    assembly: Assembly
+    tile_cycles: float
+    """For all channels."""
+    order: tuple[int, ...]
+
+
+@cache
+def _routine(d: Depthwise) -> Routine | None:
+    """`(result, x, count, weights, zero_point)`; None if there are too few registers for it."""
+    a, tile = Assembly(), _Tile(d)
+    block, channel_bytes = tile.block, 4 * tile.words
+    multiplier, zero_point = block.load("ldr", WEIGHTS, channel_bytes - 4), block.load("ldr", "sp", ZERO_POINT)
+    for pixel, total in enumerate(tile.sums):
+        block.do("smmlar {0}, {0}, {1}, {2}", total, multiplier, zero_point)
+        store_int8(block, total, 0, *d.clamp, RESULT, pixel * d.result_step)
+    for pointer, step in ((RESULT, 1), (X, 1), (WEIGHTS, channel_bytes)):
+        block.do(f"{'adds' if step < 256 else 'addw'} {pointer}, {pointer}, #{step}")
+    block.do(f"cmp {WEIGHTS}, {{}}", block.load("ldr", "sp", WEIGHTS_END))
+
+    with a.function(frame=FRAME):
+        a(f"mov r4, {WEIGHTS}")
+        a.add("r4", d.channels * channel_bytes)
+        a(f"str r4, [sp, #{WEIGHTS_END}]")
+        start = a.cycles
+        with a.loop(1):
+            a(f"str r2, [sp, #{COUNT}]")
+            size = a.size
+            with a.loop(d.channels):
+                try:
+                    block.write(a, FREE[: len(FREE) - d.pixels])
+                except OutOfRegistersError:
+                    return None
+                a.cycles += refill_cycles(a.size - size)
+            a.add(RESULT, d.pixels * d.result_step - d.channels)
+            a.add(X, d.pixels * d.stride * d.column_step - d.channels)
+            a.add(WEIGHTS, -d.channels * channel_bytes)
+            a(f"ldr r2, [sp, #{COUNT}]", f"subs r2, r2, #{d.pixels}")
+        cycles = a.cycles - start + 2
+    return Routine(a, cycles, tile.tap_order)
+
+
+@cache
+def _tile_cycles(rows: int, columns: int, stride: int, wide_weights: bool) -> dict[int, tuple[float, bool]]:
+    """For each number of pixels that the registers allow, a tile's cycles and its better order."""
+    best = {}
+    for pixels in range(1, MOST_PIXELS + 1):
+        shapes = [
+            Depthwise(rows, columns, stride, pixels, by_weight, wide_weights, 1, 1, 1, 1, (-128, 127))
+            for by_weight in (False, True)
+        ]
+        if options := [(routine.tile_cycles, d.by_weight) for d in shapes if (routine := _routine(d))]:
+            best[pixels] = min(options)
+    return best
+
+
+@dataclass(frozen=True)
+class DepthwiseTile(WordStaging):
+    by_weight: bool
+    channels: int
+    direct: bool
+
+    name = "depthwise"
+
+    @property
+    def pass_inputs(self) -> int:
+        return self.channels
+
+    @property
+    def pass_outputs(self) -> int:
+        return self.channels
+
+    @property
+    def staged(self) -> DType | None:
+        return None if self.direct else INT8
+
+    @cached_property
+    def shape(self) -> Depthwise:
+        walk, op = self.walk, self.walk.op
+        steps = (
+            (walk.x.layout.strides[0] * walk.across.dilation, walk.column_step)
+            if self.direct
+            else (self.row_elements, self.column_elements)
+        )
+        kernel, wide = (walk.across.kernel, walk.along.kernel, walk.stride), op.filters.weights.dtype != INT8
+        clamp = int(op.low), int(op.high)
+        return Depthwise(*kernel, self.granule, self.by_weight, wide, self.channels, *steps, walk.result_step, clamp)
+
+    @property
+    def is_addressable(self) -> bool:
+        d = self.shape
+        reach = (d.rows - 1) * d.row_step + (self.walk.columns(d.pixels) - 1) * d.column_step
+        return min(d.row_step, d.column_step) >= 0 and max(reach, (d.pixels - 1) * d.result_step) <= LARGEST_OFFSET
+
+    @cached_property
+    def routine(self) -> Routine:
+        routine = _routine(self.shape)
+        assert routine
+        return routine
+
+    @cached_property
+    def format(self) -> Streamed:
+        weights = self.walk.op.filters.weights
+        return Streamed(weights.shape, 1, 1, self.routine.order, weights.dtype)
+
+    def compute(self, unit: Unit) -> str:
+        d = self.shape
+        parameters = [
+            "int8_t *result",
+            "const int8_t *x",
+            "int32_t count",
+            "const uint32_t *weights",
+            "int32_t zero_point",
+        ]
+        routine = self.routine.assembly.define(
+            unit,
+            self.name,
+            parameters,
+            f"{d.rows}x{d.columns} taps on {d.channels} channels, {d.pixels} pixels at a time",
+        )
+        weights = f"weights + channel * {self.format.block_words(1)}"
+        return f"{routine}(result, windows, count, {weights}, {self.walk.op.zero_point});"
+
+    def compute_cycles(self, pixels: int) -> float:
+        return pixels / self.granule * self.routine.tile_cycles + 40 + refill_cycles(self.routine_bytes + GLUE_BYTES)
+
+    def shared_code(self) -> dict[str, int]:
+        return super().shared_code() | {str(self.shape): self.routine.assembly.size}
+
+    def stack_bytes(self) -> int:
+        return ZERO_POINT
+
+
+def kernels(walk: Walk, target: Target) -> list[Kernel]:
+    op = walk.op
+    if op.result_dtype != INT8 or op.window.taps > MOST_TAPS:
+        return []
+    options = _tile_cycles(walk.across.kernel, walk.along.kernel, walk.stride, op.filters.weights.dtype != INT8)
+
+    def cycles(pixels: int) -> float:
+        return options[pixels][0] * sum(count * ceil_div(length, pixels) for length, count in walk.lines.items())
+
+    sizes = sorted((pixels for pixels in options if pixels <= min(walk.lines)), key=cycles)
+    passes = {ceil_div(op.outputs, most) for most in PASS_CHANNELS}
+    layouts = [(min(op.outputs, round_up(ceil_div(op.outputs, count), 4)), False) for count in sorted(passes)]
+    if not op.window.is_padded and walk.x.layout.strides[2] == 1 and (walk.across.kernel == 1 or not walk.x.ring):
+        layouts.append((op.outputs, True))
+    tiles = []
+    for channels, direct in layouts:
+        shapes = (DepthwiseTile(walk, target, pixels, options[pixels][1], channels, direct) for pixels in sizes)
+        tiles += [tile for tile in shapes if tile.is_addressable][:1]
+    if tiles and tiles[0].granule > 2 and 2 in options:
+        tiles.append(replace(tiles[0], granule=2, by_weight=options[2][1]))
+    return [kernel for tile in tiles for kernel in tile.kernels()]

@@ -1,0 +1,23 @@
+"""The last steps of every int8 kernel: saturate, clamp and store."""
+
+from .scheduling import Block, Value
+
+
+def store_int8(
+    block: Block, value: Value | str, shift: int, low: int, high: int, base: Value | str, offset: int
+) -> None:
+    """Stores `clamp(value >> shift, low, high)`. The shift is free."""
+    shifted = f", asr #{shift}" if shift else ""
+    saturate, floor = ("usat {0}, #7, {0}", 0) if low >= 0 else ("ssat {0}, #8, {0}", -128)
+    block.do(saturate + shifted, value)
+    for limit, natural, condition in ((low, floor, "lt"), (high, 127, "gt")):
+        if limit != natural:
+            compare, move = (
+                (f"cmn {{}}, #{-limit}", f"mvn{condition} {{}}, #{~limit}")
+                if limit < 0
+                else (f"cmp {{}}, #{limit}", f"mov{condition} {{}}, #{limit}")
+            )
+            block.do(compare, value)
+            block.do(f"it {condition}")
+            block.do(move, value)
+    block.do(f"strb {{}}, [{{}}, #{offset}]", value, base)
