@@ -2,6 +2,21 @@
 
 from .base import FilterFormat, PackedFilters, with_packed_filters
 from .blocked import Blocked
+from .columns import Columns
+from .lists import Lists
+from .rle import RunLengthCode, RunLengths
+from .sparse import SparseFormat
 from .streamed import Streamed
 
-__all__ = ["Blocked", "FilterFormat", "PackedFilters", "Streamed", "with_packed_filters"]
+__all__ = [
+    "Blocked",
+    "Columns",
+    "FilterFormat",
+    "Lists",
+    "PackedFilters",
+    "RunLengthCode",
+    "RunLengths",
+    "SparseFormat",
+    "Streamed",
+    "with_packed_filters",
+]

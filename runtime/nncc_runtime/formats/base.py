@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar
 
+import numpy as np
+
 from ..ops import Conv, Filters, Fused, Op
 from ..records import Record
-from ..types import Array
+from ..types import INT8, Array
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,22 @@ class FilterFormat(Record):
 
     def nbytes(self, filters: Filters) -> int:
         return sum(array.nbytes for array in self.encode(filters).values())
+
+
+def split_filters(filters: Filters, scaled: bool) -> tuple[Array, dict[str, Array]]:
+    """The weights, as int8 if `scaled`, and by name the arrays that have one entry a filter."""
+    weights, scale = filters.weights, filters.scale if scaled else None
+    if scale is not None:
+        weights = np.rint(weights / scale[:, None, None, None]).astype(INT8)
+    others = {"bias": filters.bias, "scale": scale, "multiplier": filters.multiplier, "shift": filters.shift}
+    return weights, {name: array for name, array in others.items() if array is not None}
+
+
+def join_filters(weights: Array, arrays: dict[str, Array]) -> Filters:
+    """The inverse of `split_filters`."""
+    if "scale" in arrays:
+        weights = weights * arrays["scale"][:, None, None, None]
+    return Filters(weights, arrays["bias"], arrays.get("multiplier"), arrays.get("shift"), arrays.get("scale"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ops import Filters
-from ..types import INT8, Array, Shape
-from .base import FilterFormat
+from ..types import Array, Shape
+from .base import FilterFormat, join_filters, split_filters
 
 
 @dataclass(frozen=True)
@@ -23,25 +23,18 @@ class Blocked(FilterFormat):
     """Whether float weights are stored as int8, beside an array `scale`."""
 
     def encode(self, filters: Filters) -> dict[str, Array]:
-        weights, arrays = filters.weights, {"bias": filters.bias}
-        if self.scaled:
-            assert filters.scale is not None
-            weights, arrays["scale"] = np.rint(weights / filters.scale[:, None, None, None]).astype(INT8), filters.scale
+        weights, arrays = split_filters(filters, self.scaled)
         arrays["weights"] = np.empty(weights.size, weights.dtype)
         for stored, plain in self._pieces(arrays["weights"], weights.transpose(0, 2, 1, 3).copy()):
             stored[...] = plain
-        optional = {"multiplier": filters.multiplier, "shift": filters.shift}
-        return arrays | {name: array for name, array in optional.items() if array is not None}
+        return arrays
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
         count, rows, columns, channels = self.shape
         weights = np.empty((count, columns, rows, channels), arrays["weights"].dtype)
         for stored, plain in self._pieces(arrays["weights"], weights):
             plain[...] = stored
-        weights = weights.transpose(0, 2, 1, 3)
-        if self.scaled:
-            weights = weights * arrays["scale"][:, None, None, None]
-        return Filters(weights, arrays["bias"], arrays.get("multiplier"), arrays.get("shift"), arrays.get("scale"))
+        return join_filters(weights.transpose(0, 2, 1, 3), arrays)
 
     def nbytes(self, filters: Filters) -> int:
         parts = (filters.bias, filters.multiplier, filters.shift, filters.scale if self.scaled else None)
