@@ -23,9 +23,10 @@ from . import backends, passes
 from .errors import NnccError
 from .frontend import load_model, lower
 from .ir import Graph, format_graph, verify
+from .nesting import plan_nested
 from .options import Options
 from .output import MANIFEST, write_folder
-from .planner import Plan, plan
+from .planner import Plan
 from .report import Report, build_report, count_weights
 
 Model = str | os.PathLike[str] | onnx.ModelProto
@@ -81,7 +82,7 @@ def compile(model: Model, **settings: Any) -> Compiled:
         verify(graph)
         original_weights = count_weights(graph)
         passes.optimize(graph)
-        planned = plan(graph, target, options)
+        planned = plan_nested(graph, target, options)
     return Compiled(build_report(planned, name, target, model_hash, original_weights), graph, planned, target)
 
 

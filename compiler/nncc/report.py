@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nncc_runtime.data import Spec
-from nncc_runtime.ops import conv_of
+from nncc_runtime.ops import Control, conv_of
 from nncc_runtime.program import Layer
 from nncc_targets import Kernel, Target
 
@@ -20,13 +20,14 @@ FORMAT_VERSION = 1
 
 
 def count_weights(graph: Graph) -> int:
-    return sum(conv.filters.weights.size for node in graph.nodes if (conv := conv_of(node.op)))
+    return sum(conv.filters.weights.size for node in graph.all_nodes() if (conv := conv_of(node.op)))
 
 
 def build_report(plan: Plan, name: str, target: Target, model_hash: str, original_weights: int) -> Report:
     program = plan.program
-    layers = [_layer(layer, kernel) for layer, kernel in zip(program.layers, plan.kernels)]
-    nonzero = sum(int(np.count_nonzero(conv.filters.weights)) for x in program.layers if (conv := conv_of(x.op)))
+    layers = _layers(plan)
+    convs = [conv for part in plan.walk() for x in part.program.layers if (conv := conv_of(x.op))]
+    nonzero = sum(int(np.count_nonzero(conv.filters.weights)) for conv in convs)
     return {
         "format_version": FORMAT_VERSION,
         "nncc_version": __version__,
@@ -41,7 +42,7 @@ def build_report(plan: Plan, name: str, target: Target, model_hash: str, origina
         "external_bytes": program.external_bytes,
         "stack_bytes": plan.stack_bytes,
         "flash_bytes": plan.flash_bytes,
-        "weight_bytes": sum(kernel.weight_bytes for kernel in plan.kernels) + sum(x.nbytes for x in program.constants),
+        "weight_bytes": plan.weight_bytes,
         "sparsity": max(0.0, 1 - nonzero / original_weights) if original_weights else 0.0,
         "macs": sum(layer["macs"] for layer in layers),
         "cycles": sum(layer["cycles"] for layer in layers),
@@ -52,6 +53,18 @@ def build_report(plan: Plan, name: str, target: Target, model_hash: str, origina
 def _port(spec: Spec) -> Report:
     quantization = {} if spec.scale is None else {"scale": spec.scale, "zero_point": spec.zero_point}
     return {"name": spec.name, "dtype": spec.type.dtype.name, "shape": list(spec.type.shape), **quantization}
+
+
+def _layers(plan: Plan) -> list[Report]:
+    """A loop or a branch counts all that it runs, and lists it, for one trip, under `layers`."""
+    layers = [_layer(layer, kernel) for layer, kernel in zip(plan.program.layers, plan.kernels)]
+    for index, bodies in plan.bodies.items():
+        op, entry = plan.program.layers[index].op, layers[index]
+        assert isinstance(op, Control)
+        inner = [layer for body in bodies for layer in _layers(body)]
+        busiest = max(inner, key=lambda layer: layer["macs"], default=entry)
+        entry |= {key: busiest[key] for key in ("runs_on", "weight_format")} | {"repeats": op.repeats, "layers": inner}
+    return layers
 
 
 def _layer(layer: Layer, kernel: Kernel) -> Report:

@@ -6,7 +6,11 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from . import formats, records  # noqa: F401  (loading needs the formats' classes)
+from . import (  # noqa: F401  (loading needs the formats' classes)
+    formats,
+    records,
+    subprogram,
+)
 from .data import DataError, as_samples, by_name, read_samples, write_samples
 from .machine import Machine
 from .program import Program

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import onnx
 
@@ -151,9 +152,8 @@ class Context(Builder):
     def wants(self, output: int) -> bool:
         return output < self.output_count and bool(self.node.output[output])
 
-    def into(self, nodes: list[Node]) -> "Context":
-        """The same context, appending to another list: a loop's body, say. Views from outside stay as they are."""
-        return Context(replace(self.scope, nodes=nodes), self.node)
+    def into(self, nodes: list[Node]) -> Self:
+        return type(self)(replace(self.scope, nodes=nodes), self.node)
 
     def lower_graph(self, graph: onnx.GraphProto, inputs: Sequence[View] = ()) -> list[View]:
         """The outputs of a subgraph of this node, which sees the values around the node."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Builder:
     def __init__(self, nodes: list[Node], origins: tuple[str, ...] = ()) -> None:
         self.nodes = nodes
         self.origins = origins
+
+    def into(self, nodes: list[Node]) -> Self:
+        """The same builder, appending to another list: a loop's body, say."""
+        return type(self)(nodes, self.origins)
 
     @staticmethod
     def constant(value: Array, scale: Array | None = None) -> View:

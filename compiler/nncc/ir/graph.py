@@ -1,12 +1,13 @@
 """The data of the IR."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nncc_runtime.layout import Layout
-from nncc_runtime.ops import Op
+from nncc_runtime.ops import Control, Op
+from nncc_runtime.ops.control import Runner, Signature
 from nncc_runtime.types import Array, DType, Shape, TensorType
 
 
@@ -90,6 +91,11 @@ class Node:
         (only,) = self.outputs
         return only
 
+    @property
+    def bodies(self) -> list["Graph"]:
+        """Those of a loop or a branch."""
+        return [body for body in self.op.bodies if isinstance(body, Graph)] if isinstance(self.op, Control) else []
+
 
 @dataclass
 class Terminal:
@@ -127,3 +133,28 @@ class Graph:
     def results(self) -> list[View]:
         """The views that must hold values when a run ends."""
         return [terminal.view for terminal in self.outputs] + [state.next for state in self.states]
+
+    def walk(self) -> Iterator["Graph"]:
+        """This graph, then every body inside it. Each may be changed before the next is asked for."""
+        yield self
+        for node in self.nodes:
+            for body in node.bodies:
+                yield from body.walk()
+
+    def all_nodes(self) -> Iterator[Node]:
+        """With those inside bodies."""
+        return (node for graph in self.walk() for node in graph.nodes)
+
+    @property
+    def signature(self) -> Signature:
+        inputs, outputs = (tuple(x.view.type for x in terminals) for terminals in (self.inputs, self.outputs))
+        return Signature(inputs, outputs, tuple(state.current.type for state in self.states))
+
+    @property
+    def macs(self) -> int:
+        return sum(node.op.macs(*(x.type for x in node.inputs)) for node in self.nodes)
+
+    def runner(self) -> Runner:
+        from .interpreter import interpret  # It imports this module.
+
+        return lambda arguments: interpret(self, arguments)

@@ -24,6 +24,8 @@ def format_graph(graph: Graph) -> str:
         results = ", ".join(f"{name(tensor)}: {tensor.type}" for tensor in node.outputs)
         call = f"{node.op.label}({', '.join(map(operand, node.inputs))})"
         lines.append(f"{results} = {call} {node.op.details()}".rstrip())
+        for body in node.bodies:
+            lines += ["{", *(f"  {line}" for line in format_graph(body).splitlines()), "}"]
     lines += [f"output {json.dumps(x.name)}: {x.view.type} = {operand(x.view)}" for x in graph.outputs]
     lines += [f"next {json.dumps(x.name)} = {operand(x.next)}" for x in graph.states]
     return "\n".join(lines) + "\n"

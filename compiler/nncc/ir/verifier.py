@@ -30,6 +30,8 @@ def verify(graph: Graph) -> None:
         check(types == tuple(tensor.type for tensor in node.outputs), f"{where} gives other types than it declares")
         check(all(t not in defined and t.data is None for t in node.outputs), f"{where} writes a tensor again")
         defined.update(node.outputs)
+        for body in node.bodies:
+            verify(body)
 
     for view in graph.results:
         check_read(view, "a result")

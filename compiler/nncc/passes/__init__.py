@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ..ir import Graph, verify
 from . import epilogues, fusion, integers, layouts, maps
 from .dead_channels import remove_dead_channels
+from .loops import trim_bodies
 from .rewriting import rewriting
 
 _SIMPLIFY = (
@@ -27,8 +28,10 @@ _FIND_INTEGERS = (
 )
 
 PASSES: dict[str, Callable[[Graph], None]] = {
+    "trim bodies": trim_bodies,
     "integers": rewriting(*_SIMPLIFY, *_FIND_INTEGERS, maps.inline_within_quantization),
     "simplify": rewriting(*_SIMPLIFY, integers.unquantized_convolution, maps.inline, layouts.map_channels_last),
+    "trim bodies again": trim_bodies,
     "dead channels": remove_dead_channels,
     "fuse": rewriting(fusion.fuse_elementwise, fusion.fuse_pool),
 }
@@ -36,6 +39,7 @@ PASSES: dict[str, Callable[[Graph], None]] = {
 
 def optimize(graph: Graph, after_each: Callable[[str, Graph], None] = lambda name, graph: None) -> None:
     for name, run in PASSES.items():
-        run(graph)
+        for part in graph.walk():
+            run(part)
         verify(graph)
         after_each(name, graph)

@@ -1,6 +1,7 @@
 """What planning gives the backends."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from nncc_runtime.program import Layer, Program
 from nncc_targets import Kernel, Site
@@ -16,6 +17,19 @@ class Plan:
     stack_bytes: int
     flash_bytes: int
     """An estimate."""
+    bodies: Mapping[int, tuple["Plan", ...]] = field(default_factory=dict, kw_only=True)
+    """The plans inside each loop or branch, by its place among the layers."""
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(kernel.weight_bytes for kernel in self.kernels) + sum(x.nbytes for x in self.program.constants)
+
+    def walk(self) -> Iterator["Plan"]:
+        """This plan, then that of every body inside it."""
+        yield self
+        for bodies in self.bodies.values():
+            for body in bodies:
+                yield from body.walk()
 
 
 def site_of(layer: Layer) -> Site:

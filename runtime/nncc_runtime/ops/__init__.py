@@ -2,6 +2,7 @@
 
 from .assemble import Assemble
 from .base import Op, RowwiseOp
+from .control import Branch, Control, Loop
 from .conv import Conv, Filters
 from .elementwise import Cumulate, Elementwise, Map, QuantizedAdd, Reduce
 from .fused import Fused, conv_of
@@ -13,12 +14,15 @@ from .window import Axis, Window
 __all__ = [
     "Assemble",
     "Axis",
+    "Branch",
+    "Control",
     "Conv",
     "Cumulate",
     "Elementwise",
     "Filters",
     "Fused",
     "Gather",
+    "Loop",
     "Map",
     "Op",
     "Pool",

@@ -6,14 +6,16 @@ from nncc_runtime import ops
 
 from ..kernel import Kernel, Site
 from ..target import Target
-from . import assemble, convolution, elementwise, fused, indexing, pool, reductions, softmax
+from . import assemble, control, convolution, elementwise, fused, indexing, pool, reductions, softmax
 
 _KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
     ops.Assemble: assemble.kernels,
+    ops.Branch: control.branch_kernels,
     ops.Conv: convolution.kernels,
     ops.Cumulate: reductions.cumulate_kernels,
     ops.Fused: fused.kernels,
     ops.Gather: indexing.gather_kernels,
+    ops.Loop: control.loop_kernels,
     ops.Map: elementwise.map_kernels,
     ops.Pool: pool.kernels,
     ops.QuantizedAdd: elementwise.add_kernels,

@@ -1,0 +1,57 @@
+"""Plans a graph with its loops and branches. A body is planned first, and is then one kernel to the graph around it."""
+
+from dataclasses import replace
+from functools import partial
+
+from nncc_runtime.ops import Control
+from nncc_runtime.program import Layer
+from nncc_runtime.subprogram import Subprogram
+from nncc_targets import Kernel, Target
+from nncc_targets.portable.control import CompiledBody
+
+from .backends.c import alignment
+from .backends.c_steps import write_steps
+from .ir import Graph, Node
+from .options import Options
+from .planner import Plan, plan
+
+
+def plan_nested(graph: Graph, target: Target, options: Options) -> Plan:
+    plans: dict[object, Plan] = {}
+    inside = replace(options, ram=None, flash=None, external_ram=None, allocator="auto")
+
+    def with_compiled_bodies(node: Node) -> Node:
+        if not isinstance(node.op, Control):
+            return node
+        planned = [plan_nested(body, target, inside) for body in node.bodies]
+        bodies = tuple(map(_compiled, planned))
+        plans.update(zip(bodies, planned))
+        return replace(node, op=replace(node.op, bodies=bodies))
+
+    def with_subprograms(layer: Layer) -> Layer:
+        if not isinstance(layer.op, Control):
+            return layer
+        return replace(layer, op=replace(layer.op, bodies=tuple(Subprogram(plans[x].program) for x in layer.op.bodies)))
+
+    outer = plan(replace(graph, nodes=list(map(with_compiled_bodies, graph.nodes))), target, options)
+    layers = outer.program.layers
+    bodies = {
+        i: tuple(plans[x] for x in layer.op.bodies) for i, layer in enumerate(layers) if isinstance(layer.op, Control)
+    }
+    return replace(outer, program=replace(outer.program, layers=tuple(map(with_subprograms, layers))), bodies=bodies)
+
+
+def _compiled(body: Plan) -> CompiledBody:
+    shared = {key: size for kernel in body.kernels for key, size in kernel.shared_code.items()}
+    steps = Kernel(
+        "body",
+        partial(write_steps, plan=body, hooks=False),
+        cycles=sum(kernel.cycles for kernel in body.kernels),
+        code_bytes=body.flash_bytes - body.weight_bytes - sum(shared.values()),
+        stack_bytes=body.stack_bytes,
+        scratch_bytes=body.program.arena_bytes,
+        weight_bytes=body.weight_bytes,
+        shared_code=shared,
+        may_fail=any(kernel.may_fail for kernel in body.kernels),
+    )
+    return CompiledBody(body.program, steps, alignment(body.program))
