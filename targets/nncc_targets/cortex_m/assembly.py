@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from ..unit import Unit
 
 REGISTERS = (*(f"r{n}" for n in range(13)), "lr")
-CACHE_BYTES = 1024
+CACHE_BYTES = 1024 - 16
+"""The longest loop that the instruction cache holds, wherever it starts in a line."""
 MISS_CYCLES_PER_BYTE = 5 / 16
 LARGEST_OFFSET = 4095
 """Of a load or a store."""

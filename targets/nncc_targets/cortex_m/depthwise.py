@@ -5,11 +5,12 @@ window that they are both in: pairs one above the other, and in an odd last row,
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import islice
 
 from nncc_runtime.formats import Streamed
-from nncc_runtime.types import INT8, DType, ceil_div, round_up
+from nncc_runtime.types import INT8, INT16, DType, ceil_div, round_up
 
 from ..kernel import Kernel
 from ..strips import Walk
@@ -21,9 +22,9 @@ from .matrix import GLUE_BYTES
 from .scheduling import Block, OutOfRegistersError, Value
 from .staging import WordStaging
 
-RESULT, X, WEIGHTS = "r0", "r1", "r3"
-FREE = ("r2", *REGISTERS[4:])
-COUNT, WEIGHTS_END, FRAME = 0, 4, 8
+X, WEIGHTS = "r1", "r3"
+FREE = ("r0", "r2", *REGISTERS[4:])
+RESULT, COUNT, WEIGHTS_END, FRAME = range(0, 16, 4)
 ZERO_POINT = FRAME + 4 * len(saved_registers(REGISTERS))
 
 MOST_PIXELS = 8
@@ -96,8 +97,12 @@ class _Tile:
         self.d, self.block, self.sums = d, Block(), FREE[len(FREE) - d.pixels :]
         self.order: list[Taps] = []
         self._word = Value()
-        bias, started = self.block.load("ldr", WEIGHTS, 0), set()
+        # The last pixel's sum starts last, so its register holds the bias for the others until then.
+        bias: Value | str = self.sums[-1]
+        started: set[str] = set()
         for products in d.bands():
+            if not started and list(dict.fromkeys(p.pixel for p in products))[-1] != d.pixels - 1:
+                bias = self.block.compute("mov {}, {}", bias)
             inputs: dict[tuple[Point, ...], Value] = {}
             weights: dict[Taps, Value] = {}
             pairs: list[Taps] = [p.taps for p in products if len(p.taps) == 2 and all(p.taps)]
@@ -158,10 +163,13 @@ def _routine(d: Depthwise) -> Routine | None:
     a, tile = Assembly(), _Tile(d)
     block, channel_bytes = tile.block, 4 * tile.words
     multiplier, zero_point = block.load("ldr", WEIGHTS, channel_bytes - 4), block.load("ldr", "sp", ZERO_POINT)
+    result = block.load("ldr", "sp", RESULT)
     for pixel, total in enumerate(tile.sums):
         block.do("smmlar {0}, {0}, {1}, {2}", total, multiplier, zero_point)
-        store_int8(block, total, 0, *d.clamp, RESULT, pixel * d.result_step)
-    for pointer, step in ((RESULT, 1), (X, 1), (WEIGHTS, channel_bytes)):
+        store_int8(block, total, 0, *d.clamp, result, pixel * d.result_step)
+    block.do("adds {0}, {0}, #1", result)
+    block.do(f"str {{}}, [sp, #{RESULT}]", result)
+    for pointer, step in ((X, 1), (WEIGHTS, channel_bytes)):
         block.do(f"{'adds' if step < 256 else 'addw'} {pointer}, {pointer}, #{step}")
     block.do(f"cmp {WEIGHTS}, {{}}", block.load("ldr", "sp", WEIGHTS_END))
 
@@ -171,18 +179,20 @@ def _routine(d: Depthwise) -> Routine | None:
         a(f"str r4, [sp, #{WEIGHTS_END}]")
         start = a.cycles
         with a.loop(1):
-            a(f"str r2, [sp, #{COUNT}]")
+            a(f"str r0, [sp, #{RESULT}]", f"str r2, [sp, #{COUNT}]")
             size = a.size
             with a.loop(d.channels):
+                a(f"ldr {tile.sums[-1]}, [{WEIGHTS}, #0]")
                 try:
                     block.write(a, FREE[: len(FREE) - d.pixels])
                 except OutOfRegistersError:
                     return None
                 a.cycles += refill_cycles(a.size - size)
-            a.add(RESULT, d.pixels * d.result_step - d.channels)
+            a(f"ldr r0, [sp, #{RESULT}]", f"ldr r2, [sp, #{COUNT}]")
+            a.add("r0", d.pixels * d.result_step - d.channels)
             a.add(X, d.pixels * d.stride * d.column_step - d.channels)
             a.add(WEIGHTS, -d.channels * channel_bytes)
-            a(f"ldr r2, [sp, #{COUNT}]", f"subs r2, r2, #{d.pixels}")
+            a(f"subs r2, r2, #{d.pixels}")
         cycles = a.cycles - start + 2
     return Routine(a, cycles, tile.tap_order)
 
@@ -204,6 +214,7 @@ def _tile_cycles(rows: int, columns: int, stride: int, wide_weights: bool) -> di
 @dataclass(frozen=True)
 class DepthwiseTile(WordStaging):
     by_weight: bool
+    wide_weights: bool
     channels: int
     direct: bool
 
@@ -229,9 +240,11 @@ class DepthwiseTile(WordStaging):
             if self.direct
             else (self.row_elements, self.column_elements)
         )
-        kernel, wide = (walk.across.kernel, walk.along.kernel, walk.stride), op.filters.weights.dtype != INT8
+        kernel = walk.across.kernel, walk.along.kernel, walk.stride
         clamp = int(op.low), int(op.high)
-        return Depthwise(*kernel, self.granule, self.by_weight, wide, self.channels, *steps, walk.result_step, clamp)
+        return Depthwise(
+            *kernel, self.granule, self.by_weight, self.wide_weights, self.channels, *steps, walk.result_step, clamp
+        )
 
     @property
     def is_addressable(self) -> bool:
@@ -248,7 +261,7 @@ class DepthwiseTile(WordStaging):
     @cached_property
     def format(self) -> Streamed:
         weights = self.walk.op.filters.weights
-        return Streamed(weights.shape, 1, 1, self.routine.order, weights.dtype)
+        return Streamed(weights.shape, 1, 1, self.routine.order, INT16 if self.wide_weights else INT8)
 
     def compute(self, unit: Unit) -> str:
         d = self.shape
@@ -279,23 +292,26 @@ class DepthwiseTile(WordStaging):
 
 
 def kernels(walk: Walk, target: Target) -> list[Kernel]:
+    """Weights as halfwords need no unpacking, which trades flash for time."""
     op = walk.op
     if op.result_dtype != INT8 or op.window.taps > MOST_TAPS:
         return []
-    options = _tile_cycles(walk.across.kernel, walk.along.kernel, walk.stride, op.filters.weights.dtype != INT8)
+    widths = [False, True] if op.filters.weights.dtype == INT8 else [True]
+    return [kernel for wide in widths for tile in _tiles(walk, target, wide) for kernel in tile.kernels()]
+
+
+def _tiles(walk: Walk, target: Target, wide_weights: bool) -> Iterator[DepthwiseTile]:
+    """The fastest tile for each way of staging."""
+    op, options = walk.op, _tile_cycles(walk.across.kernel, walk.along.kernel, walk.stride, wide_weights)
 
     def cycles(pixels: int) -> float:
         return options[pixels][0] * sum(count * ceil_div(length, pixels) for length, count in walk.lines.items())
 
     sizes = sorted((pixels for pixels in options if pixels <= min(walk.lines)), key=cycles)
     passes = {ceil_div(op.outputs, most) for most in PASS_CHANNELS}
-    layouts = [(min(op.outputs, round_up(ceil_div(op.outputs, count), 4)), False) for count in sorted(passes)]
+    stagings = [(min(op.outputs, round_up(ceil_div(op.outputs, count), 4)), False) for count in sorted(passes)]
     if not op.window.is_padded and walk.x.layout.strides[2] == 1 and (walk.across.kernel == 1 or not walk.x.ring):
-        layouts.append((op.outputs, True))
-    tiles = []
-    for channels, direct in layouts:
-        shapes = (DepthwiseTile(walk, target, pixels, options[pixels][1], channels, direct) for pixels in sizes)
-        tiles += [tile for tile in shapes if tile.is_addressable][:1]
-    if tiles and tiles[0].granule > 2 and 2 in options:
-        tiles.append(replace(tiles[0], granule=2, by_weight=options[2][1]))
-    return [kernel for tile in tiles for kernel in tile.kernels()]
+        stagings.append((op.outputs, True))
+    for staging in stagings:
+        tiles = (DepthwiseTile(walk, target, pixels, options[pixels][1], wide_weights, *staging) for pixels in sizes)
+        yield from islice((tile for tile in tiles if tile.is_addressable), 1)

@@ -33,8 +33,8 @@ RESULT, COUNT, FIRST_BLOCK, LAST_BLOCK, X_END, FRAME = range(0, 24, 4)
 ZERO_POINT = FRAME + 4 * len(saved_registers(REGISTERS))
 SCALED_ZERO_POINT = ZERO_POINT + 4
 
-UNROLLS = (16, 8, 2)
-"""The limits that are offered on how many pairs of taps a tile's code holds. The first fills the instruction cache."""
+PRODUCT_BYTES = (800, 420, 100)
+"""The sizes offered for a tile's unrolled products. With its other code, the first fills the instruction cache."""
 GLUE_BYTES = 300
 
 
@@ -55,6 +55,20 @@ class Matrix:
     clamp: tuple[int, int] | None
     """None to store the int32 sums."""
     unroll: int
+    """The most pairs of taps that a tile's code holds."""
+
+    @property
+    def pair_bytes(self) -> int:
+        """Of the code for one pair of taps."""
+        unpacking = {"carried": 1, "bytes": 2, "halfwords": 0}[self.packing]
+        words = self.words_per_pair(self.block)
+        return (
+            4 * len(SUMS)
+            + words * (2 + 4 * unpacking)
+            + 3 * self.pixel_counts[0]
+            + 4 * (not self.widened)
+            + words // 4 * 4
+        )
 
     @property
     def block(self) -> int:
@@ -304,13 +318,18 @@ def kernels(walk: Walk, target: Target) -> list[Kernel]:
     if max(lines) > 1:
         shapes += [(2, True, (2,))] * (min(lines) > 1) + [(1, True, (2, 1))] * any(length % 2 for length in lines)
     tiles = [MatrixTile(walk, target, granule, packing, widened, counts, 0) for granule, widened, counts in shapes]
-    tiles = [
-        t for t in tiles if max(t.matrix.window_step, t.matrix.result_step) + 4 * max(UNROLLS) + 16 <= LARGEST_OFFSET
-    ]
+    tiles = [t for t in tiles if max(t.matrix.window_step, t.matrix.result_step) + 128 <= LARGEST_OFFSET]
     if not tiles:
         tiles.append(MatrixTile(walk, target, 1, packing, True, (1,), 0))
     if walk.is_contiguous:
         tiles.append(MatrixTile(walk, target, 1, packing, False, (1,), 0))
-    # Fewer limits are distinct where the taps are few.
-    limits = {min(limit, round_up(tile.matrix.taps, 4) // 2) for limit in UNROLLS for tile in tiles}
-    return [kernel for tile in tiles for limit in sorted(limits) for kernel in replace(tile, unroll=limit).kernels()]
+    return [
+        kernel
+        for tile in tiles
+        for unroll in _unrolls(tile.matrix)
+        for kernel in replace(tile, unroll=unroll).kernels()
+    ]
+
+
+def _unrolls(m: Matrix) -> list[int]:
+    return sorted({min(max(2, size // m.pair_bytes), round_up(m.taps, 4) // 2) for size in PRODUCT_BYTES})
