@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 from nncc_runtime.data import DataError
 from nncc_runtime.reference import Reference
 from nncc_runtime.types import Array
-from nncc_targets import Target, built_in_targets
-from nncc_targets.csyntax import c_identifier
+from nncc_targets import Target, built_in_targets, read_target
 
 from . import backends, passes
 from .errors import NnccError
 from .frontend import load_model, lower
 from .ir import Graph, format_graph, verify
+from .names import checked_name, name_for
 from .nesting import plan_nested
 from .options import Options
 from .output import MANIFEST, write_folder
@@ -40,6 +40,7 @@ class Compiled:
     graph: Graph
     plan: Plan
     target: Target
+    options: Options
 
     @property
     def ir(self) -> str:
@@ -60,6 +61,7 @@ class Compiled:
     def save(self, folder: str | os.PathLike[str]) -> None:
         name = self.report["name"]
         files = backends.c_files(self.plan, name, self.target, self.report["model_sha256"])
+        files |= backends.project_files(self.plan, self.report, files, self.options.project)
         files |= backends.python_files(self.plan, name)
         files[MANIFEST] = (json.dumps(self.report | {"files": [*files, MANIFEST]}, indent=2) + "\n").encode()
         write_folder(Path(folder), files)
@@ -74,7 +76,7 @@ def compile(model: Model, **settings: Any) -> Compiled:
     options = Options(**settings)
     target = find_target(options.target)
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
-    name = _checked_name(options.name) if options.name is not None else c_identifier(path.stem if path else "model")
+    name = checked_name(options.name) if options.name is not None else name_for(path.stem if path else "model")
     proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
     model_hash = hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
     with _about(path):
@@ -83,21 +85,24 @@ def compile(model: Model, **settings: Any) -> Compiled:
         original_weights = count_weights(graph)
         passes.optimize(graph)
         planned = plan_nested(graph, target, options)
-    return Compiled(build_report(planned, name, target, model_hash, original_weights), graph, planned, target)
+    return Compiled(build_report(planned, name, target, model_hash, original_weights), graph, planned, target, options)
 
 
-def find_target(name: str) -> Target:
-    if name not in built_in_targets():
-        raise NnccError(f"--target: there is no target {name!r}. Choose one of {', '.join(built_in_targets())}.")
-    return built_in_targets()[name]
-
-
-def _checked_name(name: str) -> str:
-    if not (name.isascii() and name.isidentifier() and name[0].isalpha()):
-        raise NnccError(
-            f"--name: {name!r} is not a C identifier that starts with a letter. Try {c_identifier(name)!r}."
-        )
-    return name
+def find_target(name: str | os.PathLike[str]) -> Target:
+    """A built-in target, or a user's .toml file."""
+    if name in built_in_targets():
+        return built_in_targets()[str(name)]
+    if Path(name).suffix.lower() != ".toml":
+        choices = ", ".join(built_in_targets())
+        raise NnccError(f"--target: there is no target {str(name)!r}. Choose one of {choices}, or give a .toml file.")
+    try:
+        return read_target(Path(name))
+    except OSError as error:
+        raise NnccError(f"--target: cannot read {name}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise NnccError(f"--target: {name} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
+    except ValueError as error:
+        raise NnccError(f"--target: {name}: {error}") from error
 
 
 @contextmanager

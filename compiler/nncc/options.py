@@ -1,5 +1,6 @@
 """The options of a compile, as the Python API takes them and the command line passes them on."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, get_args
@@ -11,12 +12,15 @@ if TYPE_CHECKING:
 
 Goal = Literal["balanced", "speed", "ram", "flash"]
 Allocator = Literal["auto", "double-ended"]
+Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]
 
 
 @dataclass(frozen=True)
 class Options:
     name: str | None = None
-    target: str = "portable"
+    target: str | os.PathLike[str] = "portable"
+    """A built-in target's name, or the path of a .toml file."""
+    project: Project | None = None
 
     shape: Mapping[str, Sequence[int]] = field(default_factory=dict)
     const: Mapping[str, "ArrayLike"] = field(default_factory=dict)
@@ -30,6 +34,8 @@ class Options:
     external_ram: int | None = None
 
     def __post_init__(self) -> None:
+        if self.project not in (None, *get_args(Project)):
+            raise NnccError(f"--project: {self.project!r} is not one of {', '.join(get_args(Project))}.")
         for option, choices in (("optimize", get_args(Goal)), ("allocator", get_args(Allocator))):
             if getattr(self, option) not in choices:
                 raise NnccError(f"--{option}: {getattr(self, option)!r} is not one of {', '.join(choices)}.")

@@ -1,6 +1,8 @@
 """Data files, and the samples in them as a model takes them."""
 
+import math
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .records import write_arrays
 from .scalars import SCALARS
+from .sheets import SheetError, read_sheet
 from .types import Array, TensorType
 
 
@@ -29,15 +32,51 @@ class Spec:
 
 def read_samples(path: Path, specs: Sequence[Spec]) -> dict[str, Array]:
     """Each input's samples, along a leading axis."""
+    return read_labelled(path, specs)[0]
+
+
+def read_labelled(path: Path, specs: Sequence[Spec]) -> tuple[dict[str, Array], Array | None]:
+    """The samples, and the file's `y` if it has one that is no input."""
     try:
-        loaded = np.load(path)
-        return as_samples(loaded if isinstance(loaded, np.ndarray) else dict(loaded), specs)
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from error
+        data = _read_csv(path, specs) if path.suffix.lower() in (".csv", ".tsv", ".txt") else _read_numpy(path)
+        labels = data.get("y") if isinstance(data, dict) and all(spec.name != "y" for spec in specs) else None
+        return as_samples(data, specs), labels
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}.") from error
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise DataError(f"{path} is not a .npz or .npy file of numbers. Save it with numpy.savez.") from error
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except (DataError, SheetError) as error:
+        raise DataError(f"{path}: {error}") from error
+
+
+def _read_numpy(path: Path) -> dict[str, Array] | Array:
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file)
+            return loaded if isinstance(loaded, np.ndarray) else {key: np.asarray(x) for key, x in loaded.items()}
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError("it is no .npz or .npy file of numbers. Save it with numpy.savez, or as .csv.") from error
+
+
+def _read_csv(path: Path, specs: Sequence[Spec]) -> dict[str, Array]:
+    """A row is a sample, or the rows together are one."""
+    if len(specs) != 1:
+        raise DataError(f"a CSV file holds one input, but the model takes {[x.name for x in specs]}. Use an .npz file.")
+    (spec,) = specs
+    values, labels = read_sheet(path.read_text(encoding="utf-8-sig"))
+    rows, columns = values.shape
+    last_axes = {math.prod(spec.type.shape[axis:]) for axis in range(len(spec.type.shape) + 1)}
+    if columns != spec.type.size and not (values.size == spec.type.size and columns in last_axes):
+        raise DataError(
+            f"input {spec.name!r} is {spec.type}, but the file has {rows} rows of {columns} numbers. "
+            f"Put a sample of {spec.type.size} in each row; a column of labels needs the heading y."
+        )
+    if spec.scale is not None and values.dtype.kind == "f" and np.array_equal(values, np.rint(values)):
+        raise DataError(
+            f"its numbers are all whole, so they may be real values or the {spec.type.dtype} steps of {spec.name!r}. "
+            "Write steps with no decimal point, or save real values as .npy."
+        )
+    return {spec.name: values.reshape(-1, *spec.type.shape)} | ({} if labels is None else {"y": labels})
 
 
 def write_samples(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -54,8 +93,8 @@ def by_name(data: Mapping[str, ArrayLike] | ArrayLike, specs: Sequence[Spec]) ->
         if len(names) != 1:
             raise DataError(f"the model takes the inputs {names}. Give an array for each, by name.")
         return {names[0]: np.asarray(data)}
-    if len(names) == 1 and names[0] not in data and "x" in data:
-        return {names[0]: np.asarray(data["x"])}
+    if len(names) == 1 and (keys := [key for key in (names[0], "x", "arr_0") if key in data]):
+        return {names[0]: np.asarray(data[keys[0]])}
     if missing := [name for name in names if name not in data]:
         raise DataError(f"there is no array for {missing}, only {list(data)}. Key each by its input's name.")
     return {name: np.asarray(data[name]) for name in names}
@@ -85,11 +124,19 @@ def random_samples(specs: Sequence[Spec], count: int = 1) -> dict[str, Array]:
 
 def _stacked(x: Array, spec: Spec) -> Array:
     shape = spec.type.shape
-    if x.shape == shape:
-        return x[None]
-    if x.ndim and (x.shape[1:] == shape or (1, *x.shape[1:]) == shape):
+    if _long_axes(x.shape) == _long_axes(shape):
+        return x.reshape(1, *shape)
+    if x.ndim and _long_axes(x.shape[1:]) == _long_axes(shape):
         return x.reshape(len(x), *shape)
-    raise DataError(f"input {spec.name!r} is {spec.type}, which an array shaped {list(x.shape)} holds no samples of.")
+    raise DataError(
+        f"input {spec.name!r} is {spec.type}, but the array is shaped {list(x.shape)}. "
+        "Give it that shape, after a leading axis of samples."
+    )
+
+
+def _long_axes(shape: Sequence[int]) -> list[int]:
+    """Axes of one element, such as the batch's, change no order, so people leave them out."""
+    return [size for size in shape if size != 1]
 
 
 def _converted(x: Array, spec: Spec) -> Array:

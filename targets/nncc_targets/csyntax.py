@@ -9,6 +9,8 @@ from nncc_runtime.types import Array, DType
 
 _TYPES = {"bool": "uint8_t", "float16": "uint16_t", "float32": "float", "float64": "double"}
 _LINE_BYTES = 32
+_STRING_BYTES = 1000
+_PLAIN = frozenset(range(32, 127)) - frozenset(b'"\\?*')
 
 
 def c_type(dtype: DType) -> str:
@@ -31,7 +33,7 @@ def c_number(value: float, dtype: DType) -> str:
     return f"{int(value)}{'u' * (dtype == np.uint32)}"
 
 
-def array_definition(name: str, values: Array) -> str:
+def array_definition(name: str, values: Array, qualifier: str = "") -> str:
     values = values.reshape(-1)
     if values.dtype == np.uint32:
         items = list(map("0x{:08x}".format, values.tolist()))
@@ -43,7 +45,26 @@ def array_definition(name: str, values: Array) -> str:
         items = [c_number(value, values.dtype) for value in values.tolist()]
     width = min(24, _LINE_BYTES // values.itemsize)
     lines = "".join(f"    {', '.join(items[i : i + width])},\n" for i in range(0, len(items), width))
-    return f"static const {c_type(values.dtype)} {name}[{max(1, len(items))}] = {{\n{lines or '    0'}}};\n"
+    head = " ".join(filter(None, ["static const", qualifier, c_type(values.dtype), name]))
+    return f"{head}[{max(1, len(items))}] = {{\n{lines or '    0'}}};\n"
+
+
+def bulk_definition(name: str, values: Array, qualifier: str) -> str:
+    """As `array_definition`, with the little-endian bytes in a string, which compilers read many times faster."""
+    data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
+    spellings = np.array([_escaped(bytes([byte])) for byte in range(256)], "S4")
+    lines = b'"\n"'.join(
+        spellings[data[start : start + _STRING_BYTES]].tobytes().translate(None, b"\0")
+        for start in range(0, len(data), _STRING_BYTES)
+    )
+    kind = c_type(values.dtype)
+    return (
+        "#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__\n"
+        '#error "A model this large needs a little-endian core."\n#endif\n'
+        f"static const {qualifier} union {{ char bytes[{len(data) + 1}]; {kind} values[{values.size}]; }} {name}_data"
+        f' = {{\n"{lines.decode()}"\n}};\n'
+        f"static const {kind} *const {name} = {name}_data.values;\n"
+    )
 
 
 def c_identifier(text: str) -> str:
@@ -54,8 +75,11 @@ def c_identifier(text: str) -> str:
 
 def c_string(text: str) -> str:
     """A string literal, in ASCII, that is also safe inside a comment."""
-    safe = frozenset(range(32, 127)) - frozenset(b'"\\?*')
-    return '"' + "".join(chr(byte) if byte in safe else f"\\{byte:03o}" for byte in text.encode()) + '"'
+    return f'"{_escaped(text.encode(errors="backslashreplace"))}"'
+
+
+def _escaped(data: bytes) -> str:
+    return "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in data)
 
 
 def indent(code: str, depth: int) -> str:

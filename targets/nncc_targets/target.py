@@ -2,11 +2,17 @@
 
 import importlib
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from .kernel import Kernel, Site
+from .settings import SettingError, build, merged
+
+FORMAT_VERSION = 1
+"""Of a target's .toml file."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,39 @@ class Target:
 
 @cache
 def built_in_targets() -> dict[str, Target]:
-    targets = {}
-    for path in sorted(Path(__file__).parent.glob("*/*.toml"), key=lambda path: path.stem):
-        facts = tomllib.loads(path.read_text(encoding="utf-8"))
-        facts |= {"kernels": tuple(facts["kernels"]), "costs": Costs(**facts["costs"])}
-        targets[path.stem] = Target(path.stem, **facts)
-    return targets
+    return {name: build(Target, _settings(path)) for name, path in _built_in_files().items()}
+
+
+def read_target(path: Path) -> Target:
+    """A user's target. Raises OSError, or ValueError with a message that names the key or the line."""
+    target: Target = build(Target, _settings(path, {"format_version", "extends"}))
+    built_in = built_in_targets().values()
+    families, cores = {family for x in built_in for family in x.kernels}, {x.core for x in built_in if x.core}
+    if not families.issuperset(target.kernels) or "portable" not in target.kernels:
+        raise SettingError(f"kernels is {list(target.kernels)}, but must be from {sorted(families)}, with 'portable'.")
+    if target.core is not None and target.core not in cores:
+        raise SettingError(f"core is {target.core!r}, but must be one of {', '.join(sorted(cores))}.")
+    return target
+
+
+def _built_in_files() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in Path(__file__).parent.glob("*/*.toml")))
+
+
+def _settings(path: Path, required: Collection[str] = ()) -> dict[str, Any]:
+    """The file's keys, over those of the target that it extends."""
+    table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    if missing := sorted(set(required) - table.keys()):
+        raise SettingError(
+            f"it has no {' and no '.join(missing)}. "
+            f'Start it with the lines format_version = {FORMAT_VERSION} and extends = "cortex-m4", or another target.'
+        )
+    if (version := build(int, table.pop("format_version", FORMAT_VERSION), "format_version")) != FORMAT_VERSION:
+        raise SettingError(f"format_version is {version}, but this nncc reads only {FORMAT_VERSION}.")
+    base = {}
+    if "extends" in table:
+        files = _built_in_files()
+        if (parent := build(str, table.pop("extends"), "extends")) not in files:
+            raise SettingError(f"extends is {parent!r}, but must be one of {', '.join(files)}.")
+        base = _settings(files[parent])
+    return merged(base | {"name": path.stem}, table)

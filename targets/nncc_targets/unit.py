@@ -1,11 +1,15 @@
 """The C file being written, as kernels see it: a place for the routines and tables that they share."""
 
+import hashlib
 import re
 from collections import Counter
 
 from nncc_runtime.types import Array
 
-from .csyntax import array_definition, indent
+from .csyntax import array_definition, bulk_definition, indent
+
+_READABLE_ELEMENTS = 1 << 20
+"""How many constants a file spells as numbers, each of which costs a C compiler microseconds and a hundred bytes."""
 
 
 class Unit:
@@ -18,16 +22,19 @@ class Unit:
         self.routines: list[str] = []
         self._names: dict[object, str] = {}
         self._uses: Counter[str] = Counter()
+        self._elements = 0
 
     def macro(self, name: str) -> str:
         return f"{self.prefix.upper()}_{name}"
 
     def table(self, stem: str, values: Array) -> str:
         """The name of a constant array."""
-        key = (values.dtype, values.tobytes())
+        key = (values.dtype, hashlib.sha256(values.tobytes()).digest())
         if key not in self._names:
             self._names[key] = self._fresh(stem)
-            self.tables.append(array_definition(self._names[key], values))
+            self._elements += values.size
+            define = bulk_definition if self._elements > _READABLE_ELEMENTS and values.size > 64 else array_definition
+            self.tables.append(define(self._names[key], values, self.macro("WEIGHTS")))
         return self._names[key]
 
     def routine(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from ..options import Allocator, Goal
+from ..options import Allocator, Goal, Project
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -54,7 +54,8 @@ model_options = _together(
 
 compile_options = _together(
     click.option("--name", help="The prefix of every file, symbol and macro.  [default: the file's stem]"),
-    click.option("--target", default="portable", show_default=True, help="See `nncc targets`."),
+    click.option("--target", default="portable", show_default=True, help="One of `nncc targets`, or a .toml file."),
+    click.option("--project", type=click.Choice(get_args(Project)), help="Also write a project for this system."),
     click.option(
         "--optimize", type=click.Choice(get_args(Goal)), default="balanced", show_default=True, help="What to favour."
     ),
