@@ -89,7 +89,7 @@ def judge(case, run=run_compiled):
     """
     graph = case.model.graph
     for given, expected in case.data_sets:
-        inputs = {x.name: _array(value) for x, value in zip(graph.input, given)}
+        inputs = {x.name: as_array(value) for x, value in zip(graph.input, given)}
         constants = {name: inputs[name] for name in shape_inputs(graph)}
         variables = {name: x for name, x in inputs.items() if name not in constants}
         options = {"const": constants, "shape": {name: x.shape for name, x in variables.items()}}
@@ -99,7 +99,7 @@ def judge(case, run=run_compiled):
             return "refused", str(error)
         except NnccError as error:
             return "wrong", str(error)
-        if difference := _difference(case, runs, [*map(_array, expected)]):
+        if difference := _difference(case, runs, [*map(as_array, expected)]):
             return "disputed" if _is_backed(case, inputs, runs) else "wrong", difference
     return "passed", ""
 
@@ -137,5 +137,5 @@ def _is_backed(case, inputs, runs):
     return False
 
 
-def _array(value):
+def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)

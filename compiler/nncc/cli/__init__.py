@@ -7,6 +7,8 @@ import click
 from ..errors import NnccError
 from ..version import __version__
 from .compile import compile_command
+from .inspect import inspect_command
+from .ops import ops_command
 from .run import run_command
 from .targets import targets_command
 
@@ -25,5 +27,5 @@ def main() -> None:
     """Compile ONNX models to C for microcontrollers."""
 
 
-for _command in (compile_command, run_command, targets_command):
+for _command in (compile_command, inspect_command, ops_command, run_command, targets_command):
     main.add_command(_command)

@@ -2,5 +2,6 @@
 
 from .loading import load_model
 from .lowering import lower
+from .registry import operator_table
 
-__all__ = ["load_model", "lower"]
+__all__ = ["load_model", "lower", "operator_table"]

@@ -80,7 +80,7 @@ class Scope:
         lost: set[str] = set()
         for node in needed_nodes(nodes, outputs):
             if lost and not lost.isdisjoint(names_read(node)):
-                problems += self._unsupported_operators([node])
+                problems += self.unsupported_operators([node])
             else:
                 try:
                     self._lower_node(node)
@@ -94,11 +94,12 @@ class Scope:
             raise NodeErrors(problems)
         return [self.values.get(name) for name in outputs]
 
-    def _unsupported_operators(self, nodes: Iterable[onnx.NodeProto]) -> list[Problem]:
+    def unsupported_operators(self, nodes: Iterable[onnx.NodeProto]) -> list[Problem]:
+        """What is known without lowering these nodes."""
         problems = []
         for node in all_nodes(nodes):
             if function := self.functions.get(function_key(node)):
-                problems += self._unsupported_operators(function.node)
+                problems += self.unsupported_operators(function.node)
             elif (standard(node.domain), node.op_type) not in OPERATORS:
                 problems.append(Problem.of(node, unsupported_operator(node)))
         return problems

@@ -34,6 +34,13 @@ def declared_shape(declared: onnx.ValueInfoProto) -> list[int | str] | None:
     ]
 
 
+def declared_type(declared: onnx.ValueInfoProto) -> str:
+    """As text, with the names of its open axes."""
+    code, shape = declared.type.tensor_type.elem_type, declared_shape(declared)
+    dtype = element_type(code) if code in onnx.helper.get_all_tensor_dtypes() else "?"
+    return f"{dtype}[{'...' if shape is None else ','.join(map(repr, shape))}]"
+
+
 def bind_inputs(graph: onnx.GraphProto, options: Options) -> dict[str, View]:
     """A view for each input, in the graph's order: of a new tensor, or of the constant that `--const` gives."""
     inputs = declared_inputs(graph)

@@ -11,6 +11,7 @@ from . import operators  # noqa: F401  (fills the registry)
 from .context import Scope, opsets_of
 from .interface import bind_inputs, note_quantization
 from .limits import OLDEST_OPSET, check_size, local_functions
+from .problems import NodeErrors
 
 
 def lower(model: onnx.ModelProto, options: Options) -> Graph:
@@ -19,7 +20,12 @@ def lower(model: onnx.ModelProto, options: Options) -> Graph:
     check_size(model)
     graph = Graph()
     scope = Scope(graph.nodes, _opsets(model), local_functions(model))
-    inputs = bind_inputs(model.graph, options)
+    try:
+        inputs = bind_inputs(model.graph, options)
+    except NnccError as error:
+        if problems := scope.unsupported_operators(model.graph.node):
+            raise UnsupportedError(f"{error}\nBesides, {NodeErrors(problems)}") from error
+        raise
     graph.inputs = [Terminal(name, x) for name, x in inputs.items() if name not in options.const]
     with np.errstate(all="ignore"):
         results = scope.lower_graph(model.graph, inputs)

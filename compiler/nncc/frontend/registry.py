@@ -7,6 +7,7 @@ its limits for users: `nncc ops` shows it.
 """
 
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,3 +46,11 @@ def operator(*names: str, domain: str = "", raw_types: bool = False) -> Callable
         return lowering
 
     return register
+
+
+def operator_table() -> list[tuple[str, list[str], str]]:
+    """Rows of a domain, the operators in it that have the same notes, and those notes."""
+    rows = defaultdict(list)
+    for (domain, name), found in sorted(OPERATORS.items(), key=lambda x: (x[0][0], bool(x[1].notes), x[0][1])):
+        rows[domain or "ai.onnx", found.notes].append(name)
+    return [(domain, names, notes) for (domain, notes), names in rows.items()]
