@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections import Counter
 
+import numpy as np
+
 from nncc_runtime.types import Array
 
 from .csyntax import array_definition, bulk_definition, indent
@@ -35,6 +37,8 @@ class Unit:
             self._elements += values.size
             define = bulk_definition if self._elements > _READABLE_ELEMENTS and values.size > 64 else array_definition
             self.tables.append(define(self._names[key], values, self.macro("WEIGHTS")))
+            if not np.isfinite(values).all():
+                self.headers.add("math.h")
         return self._names[key]
 
     def routine(

@@ -34,7 +34,7 @@ def inspect_command(model: Path, **options: Any) -> None:
     proto = load_model(model)
     counts = Counter(node.op_type for node in all_nodes(proto.graph.node))
     kinds = ", ".join(f"{count} {name if name.isprintable() else repr(name)}" for name, count in counts.most_common())
-    click.echo(f"{model} has {counts.total():,} nodes: {kinds}\n")
+    click.echo(f"Nodes in {model}: {kinds}\n")
     try:
         report = compile(proto, **options).report
     except NnccError as error:

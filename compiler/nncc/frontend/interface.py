@@ -80,8 +80,9 @@ def _bind(declared: onnx.ValueInfoProto, options: Options, symbols: dict[str, in
         return Tensor(check_tensor_size(TensorType(dtype, _shape(declared, given, symbols)))).view
 
     value = _constant(options.const[declared.name], dtype)
-    if given is None and value.ndim == len(declared_shape(declared) or value.shape):
-        given = value.shape if value.size != 1 or declared_shape(declared) is None else None
+    axes = declared_shape(declared)
+    if given is None and (axes is None or (value.size != 1 and value.ndim == len(axes))):
+        given = value.shape
     shape = check_tensor_size(TensorType(dtype, _shape(declared, given, symbols))).shape
     if value.size not in (1, np.prod(shape)):
         raise ValueError(f"--const gives {value.size} values for the shape {list(shape)}. Give one, or all of them")

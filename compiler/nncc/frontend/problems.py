@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from ..errors import NnccError, UnsupportedError
 from .ordering import node_name
 
-MALFORMED = (ValueError, LookupError, ArithmeticError, MemoryError)
-"""What a lowering raises when shapes or attributes make no sense together."""
+MALFORMED = (ValueError, LookupError, ArithmeticError, MemoryError, InferenceError, ValidationError)
+"""What a lowering, or ONNX's builder of a function body, raises when shapes or attributes make no sense together."""
 
 _NAMES_SHOWN = 5
 _REASONS = {
