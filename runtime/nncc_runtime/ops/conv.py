@@ -89,6 +89,15 @@ class Conv(RowwiseOp):
     def result_dtype(self) -> DType:
         return FLOAT32 if not self.is_integer else INT32 if self.filters.multiplier is None else INT8
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The clamp, within the result's type."""
+        return max(self.low, lowest(self.result_dtype)), min(self.high, highest(self.result_dtype))
+
+    @property
+    def int8_limits(self) -> tuple[int, int] | None:
+        return (int(self.limits[0]), int(self.limits[1])) if self.result_dtype == INT8 else None
+
     def details(self) -> str:
         parts = [str(self.window)]
         if self.groups > 1 and not self.is_depthwise:
@@ -134,9 +143,8 @@ class Conv(RowwiseOp):
         values = sums.astype(np.int64 if self.is_integer else np.float32) + filters.bias
         if filters.multiplier is not None:
             values = requantize(values, filters.multiplier, filters.shift) + self.zero_point
-        dtype = self.result_dtype
-        low, high = max(self.low, lowest(dtype)), min(self.high, highest(dtype))
-        return np.asarray(np.minimum(np.maximum(values, low), high), dtype)
+        low, high = self.limits
+        return np.asarray(np.minimum(np.maximum(values, low), high), self.result_dtype)
 
     @cached_property
     def _matrices(self) -> Array:

@@ -241,7 +241,8 @@ class DepthwiseTile(WordStaging):
             else (self.row_elements, self.column_elements)
         )
         kernel = walk.across.kernel, walk.along.kernel, walk.stride
-        clamp = int(op.low), int(op.high)
+        clamp = op.int8_limits
+        assert clamp
         return Depthwise(
             *kernel, self.granule, self.by_weight, self.wide_weights, self.channels, *steps, walk.result_step, clamp
         )

@@ -264,7 +264,7 @@ class MatrixTile(WordStaging):
     def matrix(self) -> Matrix:
         op, walk = self.walk.op, self.walk
         taps = self.column_elements * walk.along.kernel if self.widened else op.filters.weights[0].size
-        clamp = (int(op.low), int(op.high)) if op.result_dtype == INT8 else None
+        clamp = op.int8_limits
         steps = self.window_step * (1 + self.widened), walk.result_step * op.result_dtype.itemsize
         return Matrix(
             taps, self.pass_outputs, self.packing, self.widened, self.pixel_counts, *steps, clamp, self.unroll

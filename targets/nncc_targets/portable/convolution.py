@@ -203,7 +203,7 @@ def _saturating_shift(unit: Unit) -> str:
 
 def _clamp(unit: Unit, op: Conv) -> str:
     wide, narrow = INT32 if op.is_integer else FLOAT32, op.result_dtype
-    low, high = max(op.low, lowest(narrow)), min(op.high, highest(narrow))
+    low, high = op.limits
     lines = [
         f"x = x {test} {c_number(limit, wide)} ? {c_number(limit, wide)} : x;\n"
         for test, limit, open_end in (("<", low, lowest(wide)), (">", high, highest(wide)))
