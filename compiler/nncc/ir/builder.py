@@ -10,6 +10,7 @@ import numpy as np
 from nncc_runtime.expr import Expr, Input, literal
 from nncc_runtime.layout import Layout
 from nncc_runtime.ops import Assemble, Gather, Map, Op, Reduce, Scatter
+from nncc_runtime.ops.elementwise import distinct
 from nncc_runtime.types import Array, DType, Shape, TensorType
 
 from ..errors import UnsupportedError
@@ -159,16 +160,23 @@ class Builder:
 
 
 def _trace(formula: Formula, inputs: Sequence[View], shape: Shape) -> tuple[Expr, list[View]]:
-    """The formula's expression, with scalar constants written into it, and the views that it still reads."""
+    """The formula's expression, with uniform constants written into it, and the views that it still reads."""
     operands: list[View] = []
     leaves: list[Expr] = []
     for x in inputs:
-        if x.data is not None and x.layout.size and not any(x.layout.strides):
+        if x.data is not None and _is_uniform(x.data):
             leaves.append(literal(x.data.flat[0], x.dtype))
         else:
             operands.append(x.broadcast(shape))
             leaves.append(Input(x.dtype, len(operands) - 1))
     return formula(*leaves), operands or [inputs[0].broadcast(shape)]
+
+
+def _is_uniform(values: Array) -> bool:
+    if values.size == 0 or values.dtype.hasobject or values.itemsize > 8:
+        return False
+    bits = distinct(values).view(f"u{values.itemsize}")
+    return bool(bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all())
 
 
 def _memory_order(views: Sequence[View]) -> list[int]:

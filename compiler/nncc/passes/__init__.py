@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..ir import Graph, verify
-from . import epilogues, fusion, integers, layouts, maps
+from . import epilogues, fusion, integers, layouts, maps, pieces, reductions
 from .dead_channels import remove_dead_channels
 from .loops import trim_bodies
 from .rewriting import rewriting
@@ -15,6 +15,8 @@ _SIMPLIFY = (
     layouts.sum_pixels,
     epilogues.fold_into_conv,
     epilogues.fold_into_pool,
+    pieces.clamp_pieces,
+    reductions.integer_product,
 )
 _FIND_INTEGERS = (
     integers.convolution,
@@ -30,7 +32,13 @@ _FIND_INTEGERS = (
 PASSES: dict[str, Callable[[Graph], None]] = {
     "trim bodies": trim_bodies,
     "integers": rewriting(*_SIMPLIFY, *_FIND_INTEGERS, maps.inline_within_quantization),
-    "simplify": rewriting(*_SIMPLIFY, integers.unquantized_convolution, maps.inline, layouts.map_channels_last),
+    "simplify": rewriting(
+        *_SIMPLIFY,
+        integers.unquantized_convolution,
+        maps.inline,
+        reductions.fold_into_finish,
+        layouts.map_channels_last,
+    ),
     "trim bodies again": trim_bodies,
     "dead channels": remove_dead_channels,
     "fuse": rewriting(fusion.fuse_elementwise, fusion.fuse_pool),

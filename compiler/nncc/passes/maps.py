@@ -7,6 +7,7 @@ from nncc_runtime.expr import Apply, Expr, Input
 from nncc_runtime.ops import Map, Reduce
 
 from ..ir import Node, View
+from .quantization import Quantization
 from .rewriting import Rewriter
 
 MOST_TERMS = 128
@@ -27,6 +28,9 @@ def add_map(r: Rewriter, expr: Expr, inputs: Sequence[View]) -> View:
 
 
 def inline(r: Rewriter, node: Node) -> View | None:
+    # A bare dequantisation goes into what reads it instead, which may be a layer that takes the integers.
+    if isinstance(node.op, Map) and Quantization.of(node.op.expr, "dequantize") and _is_widening(node.op.expr):
+        return None
     return _inline(r, node, lambda producer: True)
 
 
@@ -58,7 +62,7 @@ def _inline(r: Rewriter, node: Node, allowed: Callable[[Node], bool]) -> View | 
         views = [through for x in producer.inputs if (through := view.through(x))]
         if len(views) == len(producer.inputs) and (computed_once or _is_widening(source.expr)):
             inlined = source.expr.substitute([Input(x.dtype, len(inputs) + i) for i, x in enumerate(views)])
-            if _terms(op.expr.substitute([*leaves[:index], inlined, *leaves[index + 1 :]])) <= MOST_TERMS:
+            if count_terms(op.expr.substitute([*leaves[:index], inlined, *leaves[index + 1 :]])) <= MOST_TERMS:
                 leaves[index] = inlined
                 inputs += views
                 r.absorb(producer)
@@ -78,7 +82,7 @@ def _is_widening(expr: Expr) -> bool:
     return False
 
 
-def _terms(expr: Expr) -> int:
+def count_terms(expr: Expr) -> int:
     """With each use of a shared subexpression counted, as comparing or saving an expression visits them."""
     counts: dict[int, int] = {}
     for part in expr.walk():

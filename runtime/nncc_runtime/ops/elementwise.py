@@ -1,6 +1,7 @@
 """Maps and reductions over inputs of one shape. Broadcasting is a stride of 0."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,26 @@ from ..types import INT8, Array, DType, TensorType, highest, lowest
 from .base import Op, RowwiseOp, require
 
 FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_MOST_TERMS_AT_ONCE = 1 << 20
+"""Keeps a large matrix product from building its whole cube."""
 
 
 def identity(fold: str, dtype: DType) -> float:
     """The value that a fold starts from."""
     return {"add": 0, "mul": 1, "max": lowest(dtype), "min": highest(dtype)}[fold]
+
+
+def fold_in_order(fold: str, terms: Array) -> Array:
+    """Along the last axis. Floats are summed one after another as C sums them, so that both round alike."""
+    with np.errstate(all="ignore"):
+        if terms.dtype.kind == "f" and fold in ("add", "mul") and terms.size:
+            return np.asarray(FOLDS[fold].accumulate(terms, -1)[..., -1].copy())
+        return np.asarray(FOLDS[fold].reduce(terms, -1, terms.dtype, initial=identity(fold, terms.dtype)))
+
+
+def distinct(x: Array) -> Array:
+    """With one element left of each axis that only repeats."""
+    return x[(*(slice(None if stride else 1) for stride in x.strides), ...)]
 
 
 def check_expression(expr: Expr, inputs: tuple[TensorType, ...]) -> None:
@@ -112,19 +128,18 @@ class Reduce(RowwiseOp):
         return math.prod(inputs[0].shape) if self.is_dot_product else 0
 
     def evaluate_rows(self, rows: range, *inputs: Array) -> Array:
-        shape, dtype = inputs[0].shape, self.expr.dtype
-        axes = list(range(len(shape)))
-        # One element of each broadcast axis is enough, and keeps a matrix product from building its whole cube.
-        distinct = [x[tuple(slice(None if stride else 1) for stride in x.strides)] for x in inputs]
-        with np.errstate(all="ignore"):
-            if self.is_dot_product:
-                a, b = (np.broadcast_to(factor.evaluate(distinct), shape) for factor in self.expr.operands)
-                folded = np.einsum(a, axes, b, axes, axes[: -self.axes])
-            else:
-                values = np.broadcast_to(self.expr.evaluate(distinct), shape)
-                start = identity(self.fold, dtype)
-                folded = FOLDS[self.fold].reduce(values, tuple(axes[-self.axes :]), dtype, initial=start)
+        folded = self._fold(inputs)
         return np.broadcast_to(self.finish.evaluate([folded]), folded.shape)
+
+    def _fold(self, inputs: Sequence[Array]) -> Array:
+        shape = inputs[0].shape
+        kept = shape[: -self.axes]
+        if kept and math.prod(shape) > _MOST_TERMS_AT_ONCE:
+            if kept[0] == 1:
+                return self._fold([x[0] for x in inputs])[None]
+            return np.concatenate([self._fold(half) for half in zip(*(np.array_split(x, 2) for x in inputs))])
+        terms = np.broadcast_to(self.expr.evaluate([distinct(x) for x in inputs]), shape)
+        return fold_in_order(self.fold, terms.reshape(*kept, math.prod(shape[-self.axes :])))
 
 
 @dataclass(frozen=True, eq=False)

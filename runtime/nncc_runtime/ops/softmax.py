@@ -7,6 +7,7 @@ import numpy as np
 from ..expr import Input, apply
 from ..types import FLOAT32, INT8, Array, TensorType
 from .base import RowwiseOp, require
+from .elementwise import fold_in_order
 
 _EXP = apply("exp", Input(FLOAT32, 0))
 
@@ -23,7 +24,7 @@ class Softmax(RowwiseOp):
     def evaluate_rows(self, rows: range, *inputs: Array) -> Array:
         with np.errstate(all="ignore"):
             powers = _EXP.evaluate([inputs[0] - inputs[0].max(axis=1, keepdims=True)])
-            return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+            return np.asarray(powers * (1 / fold_in_order("add", powers))[:, None])
 
 
 @dataclass(frozen=True, eq=False)

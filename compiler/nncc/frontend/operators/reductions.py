@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from nncc_runtime.expr import Expr, where
-from nncc_runtime.ops import Cumulate, SumPixels, TopK
+from nncc_runtime.ops import Cumulate, TopK
 from nncc_runtime.ops.base import require
 from nncc_runtime.ops.elementwise import identity
-from nncc_runtime.types import FLOAT32, FLOAT64, INT64
+from nncc_runtime.types import FLOAT64, INT64
 
 from ...ir import Builder, View
 from ...ir.builder import Formula
@@ -32,13 +32,6 @@ def folding(fold: str, formula: Formula = itself, finish: Formula | None = None)
 
 def mean(b: Builder, x: View, axes: Sequence[int]) -> View:
     count = math.prod(x.shape[axis] for axis in axes)
-    kept = [axis for axis, size in enumerate(x.shape) if size != 1 and axis not in axes]
-    if x.dtype == FLOAT32 and len(axes) == 2 and len(kept) == 1 and x.layout.strides[kept[0]] == 1:
-        # A global average pool, which is how some exporters write one.
-        order = sorted(range(x.rank), key=lambda axis: axis in kept)
-        pixels = b.reshape(x.transpose(order), [x.shape[axis] for axis in (*sorted(axes), *kept)])
-        y = b.map(lambda total: total / count, b.add(SumPixels(), pixels))
-        return b.reshape(y, [1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return b.reduce("add", itself, [x], axes, lambda total: total / count)
 
 

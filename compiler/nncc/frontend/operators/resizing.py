@@ -176,10 +176,23 @@ def _pick(b: Builder, x: View, picks: dict[int, Array]) -> View:
 
 def _mix(b: Builder, x: View, axis: int, taps: Array, weights: Array) -> View:
     """Each output along `axis` as the weighted sum of a row of `taps`, which are moved inside the input."""
-    values = take(b, x, b.constant(np.clip(taps, 0, x.shape[axis] - 1)), axis=axis)
-    factors = _along(b, weights.astype(x.dtype), axis + 1, values.rank)
-    y = b.reduce("add", lambda value, weight: value * weight, [values, factors], [axis + 1])
-    return b.reshape(y, (*x.shape[:axis], len(taps), *x.shape[axis + 1 :]))
+    size, (count, width) = x.shape[axis], taps.shape
+    front, back = x.shape[:axis], x.shape[axis + 1 :]
+    near = taps - np.arange(count)[:, None] * size // count
+    low, span = int(near.min()), int(np.ptp(near)) + 1
+    if count % size == 0 and span <= width + 1:
+        # The outputs that grow from one input share a window, which slides over the input with its edges repeated.
+        spread = np.zeros((count, span))
+        np.put_along_axis(spread, near - low, weights, 1)
+        weights = spread.reshape(size, -1, span)
+        x = take(b, x, b.constant(np.clip(np.arange(size + span - 1) + low, 0, size - 1)), axis=axis)
+        taps = np.arange(size)[:, None, None] + np.arange(span)
+    else:
+        taps, weights = np.clip(taps, 0, size - 1)[:, None], weights[:, None]
+    values = take(b, x, b.constant(taps), axis=axis)
+    factors = _along(b, weights.astype(x.dtype), axis + 2, values.rank)
+    y = b.reduce("add", lambda value, weight: value * weight, [values, factors], [axis + 2])
+    return b.reshape(y, (*front, count, *back))
 
 
 def _along(b: Builder, values: Array, axis: int, rank: int) -> View:
