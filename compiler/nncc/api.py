@@ -18,7 +18,7 @@ from nncc_runtime.reference import Reference
 from nncc_runtime.types import Array
 from nncc_targets import Target, built_in_targets, read_target
 
-from . import backends, passes
+from . import backends, passes, progress
 from .errors import NnccError
 from .frontend import load_model, lower
 from .ir import Graph, format_graph, verify
@@ -41,6 +41,8 @@ class Compiled:
     plan: Plan
     target: Target
     options: Options
+    model: onnx.ModelProto
+    """What the C computes: the given model, after any lossy option."""
 
     @property
     def ir(self) -> str:
@@ -59,12 +61,17 @@ class Compiled:
         self._reference.reset()
 
     def save(self, folder: str | os.PathLike[str]) -> None:
+        with progress.stage("Writing the C and the reference"):
+            write_folder(Path(folder), self._files())
+
+    def _files(self) -> dict[str, bytes]:
         name = self.report["name"]
         files = backends.c_files(self.plan, name, self.target, self.report["model_sha256"])
         files |= backends.project_files(self.plan, self.report, files, self.options.project)
         files |= backends.python_files(self.plan, name)
+        files |= backends.html_files(self.plan, self.report, self.options)
         files[MANIFEST] = (json.dumps(self.report | {"files": [*files, MANIFEST]}, indent=2) + "\n").encode()
-        write_folder(Path(folder), files)
+        return files
 
     @cached_property
     def _reference(self) -> Reference:
@@ -79,13 +86,15 @@ def compile(model: Model, **settings: Any) -> Compiled:
     name = checked_name(options.name) if options.name is not None else name_for(path.stem if path else "model")
     proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
     model_hash = hashlib.sha256(proto.SerializeToString(deterministic=True)).hexdigest()
-    with _about(path):
+    with _about(path), progress.stage("Compiling"):
         graph = lower(proto, options)
         verify(graph)
         original_weights = count_weights(graph)
         passes.optimize(graph)
         planned = plan_nested(graph, target, options)
-    return Compiled(build_report(planned, name, target, model_hash, original_weights), graph, planned, target, options)
+    return Compiled(
+        build_report(planned, name, target, model_hash, original_weights), graph, planned, target, options, proto
+    )
 
 
 def find_target(name: str | os.PathLike[str]) -> Target:

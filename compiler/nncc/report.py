@@ -35,8 +35,8 @@ def build_report(plan: Plan, name: str, target: Target, model_hash: str, origina
         "model_sha256": model_hash,
         "target": target.name,
         "core": target.core,
-        "inputs": [_port(port.spec) for port in program.inputs],
-        "outputs": [_port(port.spec) for port in program.outputs],
+        "inputs": [describe_port(port.spec) for port in program.inputs],
+        "outputs": [describe_port(port.spec) for port in program.outputs],
         "arena_bytes": arena_size(program),
         "arena_lower_bound_bytes": plan.lower_bound_bytes,
         "external_bytes": program.external_bytes,
@@ -50,7 +50,7 @@ def build_report(plan: Plan, name: str, target: Target, model_hash: str, origina
     }
 
 
-def _port(spec: Spec) -> Report:
+def describe_port(spec: Spec) -> Report:
     quantization = {} if spec.scale is None else {"scale": spec.scale, "zero_point": spec.zero_point}
     return {"name": spec.name, "dtype": spec.type.dtype.name, "shape": list(spec.type.shape), **quantization}
 

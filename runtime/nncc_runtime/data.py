@@ -36,11 +36,9 @@ def read_samples(path: Path, specs: Sequence[Spec]) -> dict[str, Array]:
 
 
 def read_labelled(path: Path, specs: Sequence[Spec]) -> tuple[dict[str, Array], Array | None]:
-    """The samples, and the file's `y` if it has one that is no input."""
     try:
         data = _read_csv(path, specs) if path.suffix.lower() in (".csv", ".tsv", ".txt") else _read_numpy(path)
-        labels = data.get("y") if isinstance(data, dict) and all(spec.name != "y" for spec in specs) else None
-        return as_samples(data, specs), labels
+        return labelled_samples(data, specs)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -107,6 +105,14 @@ def as_samples(data: Mapping[str, ArrayLike] | ArrayLike, specs: Sequence[Spec])
     if len(set(counts.values())) > 1 or 0 in counts.values():
         raise DataError(f"every input needs the same number of samples, at least one, but they have {counts}.")
     return samples
+
+
+def labelled_samples(
+    data: Mapping[str, ArrayLike] | ArrayLike, specs: Sequence[Spec]
+) -> tuple[dict[str, Array], Array | None]:
+    """The samples, and `y` if there is one that is no input."""
+    labels = data.get("y") if isinstance(data, Mapping) and all(spec.name != "y" for spec in specs) else None
+    return as_samples(data, specs), None if labels is None else np.asarray(labels)
 
 
 def random_samples(specs: Sequence[Spec], count: int = 1) -> dict[str, Array]:

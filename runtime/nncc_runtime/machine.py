@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from .ops import RowwiseOp
-from .program import Layer, Place, Program
+from .program import Layer, Place, Program, Step
 from .types import Array
 
 POISON = 0xA5
@@ -39,15 +39,18 @@ class Machine:
 
     def run_steps(self) -> None:
         for step in self.program.steps:
-            layer = self.program.layers[step.layer]
-            # Before and after, as a kernel may use its scratch before it reads and after it writes.
-            self._poison_scratch(layer)
-            if layer.band:
-                self._run_rows(layer, layer.rows(step.call))
-            else:
-                for place, result in zip(layer.outputs, layer.op.evaluate(*map(self.window, layer.inputs))):
-                    self.window(place)[...] = result
-            self._poison_scratch(layer)
+            self.run_step(step)
+
+    def run_step(self, step: Step) -> None:
+        layer = self.program.layers[step.layer]
+        # Before and after, as a kernel may use its scratch before it reads and after it writes.
+        self._poison_scratch(layer)
+        if layer.band:
+            self._run_rows(layer, layer.rows(step.call))
+        else:
+            for place, result in zip(layer.outputs, layer.op.evaluate(*map(self.window, layer.inputs))):
+                self.window(place)[...] = result
+        self._poison_scratch(layer)
 
     def window(self, place: Place) -> Array:
         """The memory of `place`. That of a line buffer has only the rows that it holds."""

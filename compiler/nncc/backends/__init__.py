@@ -1,7 +1,8 @@
 """Each backend turns a plan into files, given as their paths in the output folder and their bytes."""
 
 from .c import c_files
+from .html import html_files
 from .projects import project_files
 from .python import python_files
 
-__all__ = ["c_files", "project_files", "python_files"]
+__all__ = ["c_files", "html_files", "project_files", "python_files"]

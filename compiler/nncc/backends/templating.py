@@ -14,6 +14,7 @@ from ..version import __version__
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
         undefined=jinja2.StrictUndefined,
         line_statement_prefix="%",
         keep_trailing_newline=True,

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from .. import progress
 from ..errors import NnccError
 from ..version import __version__
 from .compile import compile_command
@@ -11,12 +12,14 @@ from .inspect import inspect_command
 from .ops import ops_command
 from .run import run_command
 from .targets import targets_command
+from .verify import verify_command
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with progress.showing():
+                return super().invoke(ctx)
         except NnccError as error:
             raise click.ClickException(str(error)) from error
 
@@ -24,8 +27,16 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="nncc")
 def main() -> None:
-    """Compile ONNX models to C for microcontrollers."""
+    """Compile ONNX models to C for microcontrollers.
+
+    \b
+    Examples:
+      nncc inspect kws.onnx
+      nncc compile kws.onnx --target cortex-m4
+      nncc verify kws.onnx --target cortex-m4
+      nncc run kws_c --on emulator
+    """
 
 
-for _command in (compile_command, inspect_command, ops_command, run_command, targets_command):
+for _command in (compile_command, inspect_command, ops_command, run_command, targets_command, verify_command):
     main.add_command(_command)

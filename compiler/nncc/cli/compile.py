@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from .options import compile_options
-from .tables import print_table
+from .options import compile_options, json_option
+from .tables import print_json, print_table
 
 LARGEST_LAYERS = 5
 
@@ -17,7 +17,8 @@ LARGEST_LAYERS = 5
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write.  [default: NAME_c]")
 @compile_options
 @click.option("--dump-ir", is_flag=True, help="Print the optimised IR.")
-def compile_command(model: Path, output: Path | None, dump_ir: bool, **options: Any) -> None:
+@json_option
+def compile_command(model: Path, output: Path | None, dump_ir: bool, as_json: bool, **options: Any) -> None:
     """Write C, a Python reference and a report for MODEL, an ONNX file.
 
     \b
@@ -32,7 +33,10 @@ def compile_command(model: Path, output: Path | None, dump_ir: bool, **options: 
     folder = output or Path(f"{report['name']}_c")
     compiled.save(folder)
     if dump_ir:
-        click.echo(compiled.ir)
+        click.echo(compiled.ir, err=as_json)
+    if as_json:
+        print_json({"folder": str(folder), **report})
+        return
 
     arena, stack = report["arena_bytes"], report["stack_bytes"]
     click.echo(f"Compiled {model} for {report['target']} into {folder}\n")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import NnccError
-from .options import model_options
-from .tables import print_table
+from .options import json_option, model_options
+from .tables import print_json, print_table
 
 if TYPE_CHECKING:
     import onnx
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @click.command("inspect")
 @click.argument("model", type=click.Path(path_type=Path))
 @model_options
-def inspect_command(model: Path, **options: Any) -> None:
+@json_option
+def inspect_command(model: Path, as_json: bool, **options: Any) -> None:
     """Show the inputs, outputs and layers of MODEL, or every node that cannot be compiled. Writes nothing.
 
     \b
@@ -31,6 +32,9 @@ def inspect_command(model: Path, **options: Any) -> None:
     from ..frontend import load_model
     from ..frontend.limits import all_nodes
 
+    if as_json:
+        print_json(compile(model, **options).report)
+        return
     proto = load_model(model)
     counts = Counter(node.op_type for node in all_nodes(proto.graph.node))
     kinds = ", ".join(f"{count} {name if name.isprintable() else repr(name)}" for name, count in counts.most_common())

@@ -44,6 +44,8 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
 model_options = _together(
     _assignments(
         "--shape", "x=1,3,96,96", lambda text: [int(n) for n in text.split(",") if n], "Fix an input's shape."

@@ -1,12 +1,15 @@
 """`nncc run`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from .. import progress
 from ..errors import NnccError
-from .tables import print_table
+from .options import json_option
+from .tables import print_json, print_table
 
 if TYPE_CHECKING:
     from ..runners import Profile
@@ -23,7 +26,8 @@ if TYPE_CHECKING:
     help="Where to run it.",
 )
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="An .npz file to write the outputs to.")
-def run_command(folder: Path, inputs: Path | None, on: str, output: Path | None) -> None:
+@json_option
+def run_command(folder: Path, inputs: Path | None, on: str, output: Path | None, as_json: bool) -> None:
     """Run a compiled FOLDER on the samples in INPUTS, or on seeded random ones.
 
     \b
@@ -41,12 +45,17 @@ def run_command(folder: Path, inputs: Path | None, on: str, output: Path | None)
     specs = CompiledFolder.read(folder).inputs
     try:
         samples = read_samples(inputs, specs) if inputs else random_samples(specs)
-        run = getattr(runners, f"run_on_{on}")(folder, samples)
+        with progress.stage(f"Running on the {on}"):
+            run = getattr(runners, f"run_on_{on}")(folder, samples)
         if output:
             write_samples(output, run.outputs)
     except DataError as error:
         raise NnccError(str(error)) from error
 
+    if as_json:
+        outputs = {name: np.ma.masked_invalid(y).tolist() for name, y in run.outputs.items()}
+        print_json({"outputs": outputs, "profile": run.profile and asdict(run.profile)})
+        return
     for name, values in run.outputs.items():
         shown = np.array2string(values[0].ravel(), precision=4, suppress_small=True, threshold=24, max_line_width=100)
         click.echo(f"{name!r}: {values.dtype}{list(values.shape[1:])}, sample 1 of {len(values)}\n{shown}")

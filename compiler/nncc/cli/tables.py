@@ -1,6 +1,16 @@
-"""Tables on the terminal."""
+"""Results on the terminal."""
 
+import json
+import re
 from collections.abc import Sequence
+
+import click
+
+_NUMBER = re.compile(r"-?\d[\d.e+-]*%?|exact")
+
+
+def print_json(result: object) -> None:
+    click.echo(json.dumps(result, indent=2))
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
@@ -11,7 +21,7 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str | int]]) ->
 
     table = Table(box=None)
     for index, heading in enumerate(headings):
-        numeric = any(isinstance(row[index], int) or str(row[index]).endswith("%") for row in rows)
+        numeric = any(isinstance(row[index], int) or _NUMBER.fullmatch(str(row[index])) for row in rows)
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))

@@ -1,13 +1,20 @@
 """`nncc targets`."""
 
+from dataclasses import asdict
+
 import click
 
-from .tables import print_table
+from .options import json_option
+from .tables import print_json, print_table
 
 
 @click.command("targets")
-def targets_command() -> None:
-    """List the built-in targets."""
+@json_option
+def targets_command(as_json: bool) -> None:
+    """List the built-in targets. With --json, every key that a .toml file of your own may set."""
     from nncc_targets import built_in_targets
 
-    print_table(("target", "description"), [(x.name, x.description) for x in built_in_targets().values()])
+    if as_json:
+        print_json([asdict(target) for target in built_in_targets().values()])
+    else:
+        print_table(("target", "description"), [(x.name, x.description) for x in built_in_targets().values()])

@@ -47,6 +47,11 @@ class Scope:
 
     def lower_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, View]) -> list[View]:
         """The graph's outputs. `inputs` also override its initializers, and values from outside it."""
+        values = self.values_of(graph, inputs)
+        return [values[x.name] for x in graph.output]
+
+    def values_of(self, graph: onnx.GraphProto, inputs: Mapping[str, View]) -> dict[str, View]:
+        """As `lower_graph`, but gives all of the graph's own values, by name."""
         values: dict[str, View | None] = {}
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
@@ -59,7 +64,8 @@ class Scope:
         for declared, result in zip(graph.output, results):
             if result is None:
                 raise NnccError(f"nothing computes the output {declared.name!r}. Export the model again.")
-        return [result for result in results if result]
+            scope.values[declared.name] = result
+        return {name: view for name, view in scope.values.maps[0].items() if view}
 
     def lower_call(
         self, function: onnx.FunctionProto, node: onnx.NodeProto, inputs: Sequence[View | None]

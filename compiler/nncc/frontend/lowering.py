@@ -28,8 +28,11 @@ def lower(model: onnx.ModelProto, options: Options) -> Graph:
         raise
     graph.inputs = [Terminal(name, x) for name, x in inputs.items() if name not in options.const]
     with np.errstate(all="ignore"):
-        results = scope.lower_graph(model.graph, inputs)
-    for declared, y in zip(model.graph.output, results):
+        values = scope.values_of(model.graph, inputs)
+    ends = {*inputs, *(y.name for y in model.graph.output)}
+    graph.history.named = {name: x for name, x in values.items() if x.tensor.data is None or name in ends}
+    for declared in model.graph.output:
+        y = values[declared.name]
         try:
             check_runtime_type(y.dtype)
         except UnsupportedError as error:

@@ -10,6 +10,8 @@ from nncc_runtime.ops import Control, Op
 from nncc_runtime.ops.control import Runner, Signature
 from nncc_runtime.types import Array, DType, Shape, TensorType
 
+from .history import History
+
 
 @dataclass(eq=False)
 class Tensor:
@@ -123,6 +125,7 @@ class Graph:
     states: list[State] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     """Each after those that it reads from."""
+    history: History = field(default_factory=History)
 
     @property
     def arguments(self) -> list[Tensor]:

@@ -45,8 +45,13 @@ PASSES: dict[str, Callable[[Graph], None]] = {
 }
 
 
-def optimize(graph: Graph, after_each: Callable[[str, Graph], None] = lambda name, graph: None) -> None:
+def optimize(
+    graph: Graph, after_each: Callable[[str, Graph], None] = lambda name, graph: None, until: str | None = None
+) -> None:
+    """Stops before the pass that `until` names."""
     for name, run in PASSES.items():
+        if name == until:
+            return
         for part in graph.walk():
             run(part)
         verify(graph)

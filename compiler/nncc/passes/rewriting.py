@@ -72,6 +72,7 @@ class Rewriter(Builder):
             terminal.view = self.whole(self._uncopied(current(terminal.view)))
         for state in graph.states:
             state.next = current(state.next)
+        graph.history.note(self.nodes, replaced)
         graph.nodes = self.nodes
         remove_unread(graph)
         return bool(replaced)
