@@ -12,6 +12,15 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=Path, help="a folder of model cases to check besides those in models/")
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped for a missing tool")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
 
 
 def pytest_generate_tests(metafunc):
