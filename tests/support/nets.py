@@ -8,19 +8,21 @@ from onnx import helper, numpy_helper
 class Net:
     """`net.Relu(x)` adds a node and gives its output's name. Inputs that are not names become initializers."""
 
-    def __init__(self, seed=0, opset=19):
+    def __init__(self, seed=0, opset=19, prefix=""):
         self.rng = np.random.default_rng(seed)
         self.opset = opset
+        self.prefix = prefix
+        self.subnets = 0
         self.inputs, self.nodes, self.initializers = [], [], []
 
     def input(self, shape, dtype=np.float32, name=None):
-        name = name or f"x{len(self.inputs)}"
+        name = name or f"{self.prefix}x{len(self.inputs)}"
         self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
         return name
 
     def constant(self, value):
         value = np.float32(value) if type(value) is float else value
-        self.initializers.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.initializers)}"))
+        self.initializers.append(numpy_helper.from_array(np.asarray(value), f"{self.prefix}c{len(self.initializers)}"))
         return self.initializers[-1].name
 
     def normal(self, *shape):
@@ -29,8 +31,8 @@ class Net:
     def __getattr__(self, op):
         def add(*inputs, outputs=1, **attributes):
             names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
-            results = [f"t{len(self.nodes)}_{i}" for i in range(outputs)]
-            self.nodes.append(helper.make_node(op, names, results, f"{op}{len(self.nodes)}", **attributes))
+            results = [f"{self.prefix}t{len(self.nodes)}_{i}" for i in range(outputs)]
+            self.nodes.append(helper.make_node(op, names, results, f"{self.prefix}{op}{len(self.nodes)}", **attributes))
             return results[0] if outputs == 1 else results
 
         return add
@@ -48,7 +50,16 @@ class Net:
         """Integer weights or biases, with a scale for each index of `axis`."""
         return self.DequantizeLinear(steps, np.asarray(scale, np.float32), axis=axis)
 
-    def model(self, *outputs):
+    def subnet(self):
+        """For a subgraph, which may use the names of this net."""
+        self.subnets += 1
+        return Net(self.rng, self.opset, f"{self.prefix}g{self.subnets}_")
+
+    def graph(self, *outputs):
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        return helper.make_graph(self.nodes, "net", self.inputs, declared, self.initializers)
+
+    def model(self, *outputs):
+        opsets = [helper.make_opsetid("", self.opset)]
+        opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
+        return helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10)

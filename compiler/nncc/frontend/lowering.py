@@ -12,6 +12,7 @@ from .context import Scope, opsets_of
 from .interface import bind_inputs, note_quantization
 from .limits import OLDEST_OPSET, check_size, local_functions
 from .problems import NodeErrors
+from .states import keep_states
 
 
 def lower(model: onnx.ModelProto, options: Options) -> Graph:
@@ -39,6 +40,7 @@ def lower(model: onnx.ModelProto, options: Options) -> Graph:
             raise UnsupportedError(f"output {declared.name!r}: {error}.") from error
         graph.outputs.append(Terminal(declared.name, Builder(graph.nodes, (declared.name,)).whole(y)))
     note_quantization(graph)
+    keep_states(graph, options.state)
     return graph
 
 

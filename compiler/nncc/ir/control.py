@@ -7,8 +7,13 @@ from typing import TypeVar
 from nncc_runtime.ops import Branch, Loop
 from nncc_runtime.types import TensorType
 
+from ..errors import UnsupportedError
 from .builder import Builder
 from .graph import Graph, State, Tensor, Terminal, View
+
+MOST_TRIPS = 2**31 - 1
+MOST_FOLDED_TRIPS = 10_000
+"""Of a loop that runs at compile time."""
 
 B = TypeVar("B", bound=Builder)
 Step = Callable[[B, list[View], list[View]], tuple[Sequence[View], Sequence[View]]]
@@ -54,6 +59,9 @@ def close_loop(
     if count == 0:
         stacks = [b.full((0, *y.view.shape), 0, y.view.dtype) for y in body.outputs[carried:]]
         return list(operands[len(body.inputs) :][:carried]), stacks
+    most = MOST_FOLDED_TRIPS if all(x.data is not None for x in operands) else MOST_TRIPS
+    if count > most:
+        raise UnsupportedError(f"it makes {count:,} trips, and the limit is {most:,}. Export it with fewer")
     results = b.add_many(Loop((body,), count, tuple(i >= carried for i in range(len(body.outputs)))), *operands)
     return list(results[:carried]), list(results[carried:])
 

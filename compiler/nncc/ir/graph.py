@@ -148,6 +148,18 @@ class Graph:
         """With those inside bodies."""
         return (node for graph in self.walk() for node in graph.nodes)
 
+    def needed_by(self, views: Sequence[View]) -> set[Tensor]:
+        """The tensors that `views` depend on, in the same run or, through the states, in a later one."""
+        sources = {tensor: node.inputs for node in self.nodes for tensor in node.outputs}
+        sources.update((state.current, (state.next,)) for state in self.states)
+        needed: set[Tensor] = set()
+        pending = [view.tensor for view in views]
+        while pending:
+            if (tensor := pending.pop()) not in needed:
+                needed.add(tensor)
+                pending += [view.tensor for view in sources.get(tensor, ())]
+        return needed
+
     @property
     def signature(self) -> Signature:
         inputs, outputs = (tuple(x.view.type for x in terminals) for terminals in (self.inputs, self.outputs))

@@ -27,19 +27,6 @@ def trim_bodies(graph: Graph) -> None:
     remove_unread(graph)
 
 
-def needed_arguments(body: Graph, results: list[View]) -> set[Tensor]:
-    """The arguments of a body that `results` depend on, in this trip or through its states in a later one."""
-    sources = {tensor: node.inputs for node in body.nodes for tensor in node.outputs}
-    sources.update((state.current, (state.next,)) for state in body.states)
-    needed: set[Tensor] = set()
-    pending = [view.tensor for view in results]
-    while pending:
-        if (tensor := pending.pop()) not in needed:
-            needed.add(tensor)
-            pending += [view.tensor for view in sources.get(tensor, ())]
-    return needed.intersection(body.arguments)
-
-
 def _keep_outputs(node: Node, wanted: list[bool]) -> None:
     node.outputs = tuple(tensor for tensor, keep in zip(node.outputs, wanted) if keep)
     for body in node.bodies:
@@ -68,7 +55,7 @@ def _keep_last_only(node: Node, index: int, readers: list[Node | None]) -> None:
 
 
 def _drop_unread_operands(node: Node) -> None:
-    uses = [(body.arguments, needed_arguments(body, [y.view for y in body.outputs])) for body in node.bodies]
+    uses = [(body.arguments, body.needed_by([y.view for y in body.outputs])) for body in node.bodies]
     wanted = [any(arguments[i] in needed for arguments, needed in uses) for i in range(len(uses[0][0]))]
     for body in node.bodies:
         body.states = [state for state, keep in zip(body.states, wanted[len(body.inputs) :]) if keep]
