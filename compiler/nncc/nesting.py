@@ -11,19 +11,28 @@ from nncc_targets.portable.control import CompiledBody
 
 from .backends.c import alignment
 from .backends.c_steps import write_steps
+from .backends.npu import Linker
 from .ir import Graph, Node
 from .options import Options
 from .planner import Plan, plan
 
 
 def plan_nested(graph: Graph, target: Target, options: Options) -> Plan:
+    if not target.hardware:
+        return _plan_nested(graph, target, options, None)
+    linker = Linker(target.hardware)
+    return linker.finish(_plan_nested(graph, target, options, linker))
+
+
+def _plan_nested(graph: Graph, target: Target, options: Options, linker: Linker | None) -> Plan:
     plans: dict[object, Plan] = {}
     inside = replace(options, ram=None, flash=None, external_ram=None, allocator="auto")
 
     def with_compiled_bodies(node: Node) -> Node:
         if not isinstance(node.op, Control):
             return node
-        planned = [plan_nested(body, target, inside) for body in node.bodies]
+        repeated = replace(target, trips=target.trips * node.op.repeats)
+        planned = [_plan_nested(body, repeated, inside, linker) for body in node.bodies]
         bodies = tuple(map(_compiled, planned))
         plans.update(zip(bodies, planned))
         return replace(node, op=replace(node.op, bodies=bodies))
@@ -38,7 +47,8 @@ def plan_nested(graph: Graph, target: Target, options: Options) -> Plan:
     bodies = {
         i: tuple(plans[x] for x in layer.op.bodies) for i, layer in enumerate(layers) if isinstance(layer.op, Control)
     }
-    return replace(outer, program=replace(outer.program, layers=tuple(map(with_subprograms, layers))), bodies=bodies)
+    whole = replace(outer, program=replace(outer.program, layers=tuple(map(with_subprograms, layers))), bodies=bodies)
+    return linker.link(whole, repeats=target.trips > 1) if linker else whole
 
 
 def _compiled(body: Plan) -> CompiledBody:

@@ -1,5 +1,6 @@
 """The facts of a compile, as `report.json` holds them."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ def build_report(plan: Plan, name: str, target: Target, model_hash: str, origina
         "model_sha256": model_hash,
         "target": target.name,
         "core": target.core,
+        "hardware": target.hardware and asdict(target.hardware),
         "inputs": [describe_port(port.spec) for port in program.inputs],
         "outputs": [describe_port(port.spec) for port in program.outputs],
         "arena_bytes": arena_size(program),
@@ -73,7 +75,7 @@ def _layer(layer: Layer, kernel: Kernel) -> Report:
         "onnx_nodes": list(layer.onnx_nodes),
         "op": layer.op.label,
         "outputs": [str(place.type) for place in layer.outputs],
-        "runs_on": "cpu",
+        "runs_on": kernel.runs_on,
         "kernel": kernel.name,
         "weight_format": kernel.format.family if kernel.format else "dense",
         "macs": layer.op.macs(*(place.type for place in layer.inputs)),

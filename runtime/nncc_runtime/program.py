@@ -5,6 +5,7 @@ from typing import Literal
 
 from .data import Spec
 from .layout import Layout
+from .npu import Hardware
 from .ops import Op, RowwiseOp
 from .records import Record
 from .types import Array, DType, TensorType
@@ -55,6 +56,10 @@ class Layer(Record):
     """Arena that the kernel may overwrite. Nothing in it lasts from one call to the next."""
     band: int = 0
     """If not 0, each call computes this many rows, and the last what is left. Otherwise one call does everything."""
+    command: int | None = None
+    """Where its commands begin in `Program.image`, if it runs on the accelerator."""
+    host_cycles: int = 0
+    """In a program with an accelerator, an estimate of the core's time for one call."""
 
     @property
     def row_count(self) -> int:
@@ -84,3 +89,7 @@ class Program(Record):
     """One-dimensional."""
     arena_bytes: int
     external_bytes: int = 0
+    hardware: Hardware | None = None
+    """The accelerator, if the target has one."""
+    image: Array | None = None
+    """Its commands and weights, with those of all loops and branches."""

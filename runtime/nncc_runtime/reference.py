@@ -1,9 +1,12 @@
 """What a compiled folder's Python reference does."""
 
 import argparse
+import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import (  # noqa: F401  (loading needs the formats' classes)
@@ -13,8 +16,13 @@ from . import (  # noqa: F401  (loading needs the formats' classes)
 )
 from .data import DataError, as_samples, by_name, read_samples, write_samples
 from .machine import Machine
+from .npu.commands import Fault
+from .npu.system import System
 from .program import Program
 from .types import Array
+
+IMAGE_FILE = "image.bin"
+"""Beside the program's file, if there is an accelerator."""
 
 
 class Reference:
@@ -25,11 +33,14 @@ class Reference:
 
     @staticmethod
     def load(path: Path) -> "Reference":
-        return Reference(records.load(path))
+        program = records.load(path)
+        if program.hardware:
+            program = replace(program, image=np.fromfile(path.with_name(IMAGE_FILE), np.uint8))
+        return Reference(program)
 
     def reset(self) -> None:
         """Forgets the model's state, as `NAME_init` does."""
-        self.machine = Machine(self.program)
+        self.machine = System(self.program) if self.program.hardware else Machine(self.program)
 
     def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike) -> dict[str, Array]:
         """The outputs by name. They have a leading axis of samples, unless the inputs have just the model's shapes."""
@@ -42,6 +53,8 @@ class Reference:
         parser = argparse.ArgumentParser(description="Runs the compiled model with NumPy.")
         parser.add_argument("inputs", type=Path, help="a data file, with a leading axis of samples")
         parser.add_argument("-o", "--output", type=Path, help="an .npz file to write; without it, outputs are printed")
+        if self.program.hardware:
+            parser.add_argument("--counters", type=Path, help="a .json file for the accelerator's means per inference")
         arguments = parser.parse_args()
         try:
             outputs = self.machine.run_samples(read_samples(arguments.inputs, self.inputs))
@@ -49,5 +62,7 @@ class Reference:
                 write_samples(arguments.output, outputs)
             else:
                 print(*(f"{name!r}:\n{y}" for name, y in outputs.items()), sep="\n")
-        except DataError as error:
+            if isinstance(self.machine, System) and arguments.counters:
+                arguments.counters.write_text(json.dumps(self.machine.recorder.counters(), indent=2) + "\n")
+        except (DataError, Fault, OSError) as error:
             parser.exit(1, f"error: {error}\n")

@@ -100,6 +100,8 @@ class Kernel:
     """Sizes of the routines that a program holds once, however many kernels name them by the same key."""
     may_fail: bool = False
     """Whether its statements may `return` an error status."""
+    runs_on: str = "cpu"
+    """Or an engine of the accelerator."""
 
     @property
     def flash_bytes(self) -> int:

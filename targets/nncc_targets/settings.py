@@ -46,7 +46,7 @@ def build(kind: Any, value: Any, key: str = "") -> Any:
 
 
 def _build_record(kind: Any, table: Mapping[str, Any], prefix: str) -> Any:
-    fields = {field.name: field for field in dataclasses.fields(kind) if field.init}
+    fields = {field.name: field for field in dataclasses.fields(kind) if field.metadata.get("setting", field.init)}
     for key in table:
         if key not in fields:
             close = difflib.get_close_matches(key, fields, 1)

@@ -3,10 +3,12 @@
 import importlib
 import tomllib
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+
+from nncc_runtime.npu import Hardware
 
 from .kernel import Kernel, Site
 from .settings import SettingError, build, merged
@@ -49,9 +51,20 @@ class Target:
     """None if the code runs on any core."""
     cache_line: int = 0
     """Of the data cache, in bytes; 0 without one."""
+    hardware: Hardware | None = None
+    """The accelerator on the core's bus, if there is one."""
+    trips: int = field(default=1, metadata={"setting": False})
+    """How often the code being planned runs in one inference: more than once inside a loop."""
+
+    @cached_property
+    def host(self) -> "Target":
+        """The core alone. A kernel in C is made only of others in C."""
+        return replace(self, hardware=None)
 
     def candidates(self, site: Site) -> list[Kernel]:
         """Every kernel that could serve `site`. There is at least one."""
+        if self.hardware:
+            return [*importlib.import_module(f"{__package__}.npu").kernels(site, self), *self.host.candidates(site)]
         families = (importlib.import_module(f"{__package__}.{family}") for family in self.kernels)
         return [kernel for family in families for kernel in family.kernels(site, self)]
 
@@ -70,6 +83,8 @@ def read_target(path: Path) -> Target:
         raise SettingError(f"kernels is {list(target.kernels)}, but must be from {sorted(families)}, with 'portable'.")
     if target.core is not None and target.core not in cores:
         raise SettingError(f"core is {target.core!r}, but must be one of {', '.join(sorted(cores))}.")
+    if target.hardware and target.core is None:
+        raise SettingError('[hardware] needs a core to drive it. Write extends = "npu".')
     return target
 
 

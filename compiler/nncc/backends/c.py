@@ -1,9 +1,10 @@
 """The C backend: one header and one source file."""
 
 from nncc_runtime.program import Program
-from nncc_runtime.types import FLOAT32, round_up
+from nncc_runtime.types import FLOAT32, UINT32, round_up
 from nncc_targets import Target, Unit
 from nncc_targets.csyntax import indent
+from nncc_targets.npu.engine_kernel import IMAGE
 
 from ..planner import Plan
 from .c_steps import write_steps
@@ -23,6 +24,8 @@ def c_files(plan: Plan, name: str, target: Target, model_hash: str) -> dict[str,
         "float32": FLOAT32,
     }
     steps = indent(write_steps(unit, plan), 1)
+    if program.image is not None and any(layer.command for part in plan.walk() for layer in part.program.layers):
+        unit.table(IMAGE, program.image.view(UINT32))
     return {f"{name}.h": render("model.h", **values), f"{name}.c": render("model.c", unit=unit, steps=steps, **values)}
 
 

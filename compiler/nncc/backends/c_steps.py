@@ -95,6 +95,8 @@ def _bindings(unit: Unit, program: Program, layer: Layer, body: str) -> list[Bin
     ]
     bindings += [pointer(x.name, place, "") for x, place in zip(site.outputs, layer.outputs)]
     bindings.append(Binding("void *", "scratch", f"arena + {layer.scratch_address}"))
+    if layer.command is not None:
+        bindings.append(Binding("uint32_t ", "command", str(layer.command)))
     if (conv := conv_of(layer.op)) and isinstance(conv.filters, PackedFilters):
         for name, array in conv.filters.arrays.items():
             bindings.append(Binding(f"const {c_type(array.dtype)} *", name, unit.table(f"{layer.name}_{name}", array)))

@@ -2,10 +2,12 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
+from nncc.runners.accelerator import Accelerator
 from nncc.runners.cores import core_named
 from nncc.runners.firmware import build_firmware
 from nncc.runners.folder import CompiledFolder
@@ -37,7 +39,9 @@ def run_on_emulator(
     def harness(function: str, *arguments: int) -> int:
         return machine.call(f"{model.name}_harness_{function}", *arguments)
 
-    arena = machine.allocate("arena", harness("arena_bytes")).address
+    buffer = machine.allocate("arena", harness("arena_bytes"))
+    accelerator = model.hardware and Accelerator(model.hardware, machine, buffer, model.layer_names)
+    arena = buffer.address
     external = machine.allocate("external memory", harness("external_bytes")).address
     harness("init", arena, external)
 
@@ -46,7 +50,9 @@ def run_on_emulator(
     for sample, tensors in enumerate(samples):
         for index, data in enumerate(tensors):
             machine.write(harness(f"input_{index}", arena), data)
-        if status := machine.call(f"{model.name}_run", arena):
+        with accelerator.inference() if accelerator else nullcontext():
+            status = machine.call(f"{model.name}_run", arena)
+        if status:
             raise model.status_error(ctypes.c_int32(status).value, sample)
         cycles += machine.stopwatch.accounts["cycles"] / len(samples)
         instructions += machine.stopwatch.accounts["instructions"] / len(samples)
@@ -67,7 +73,7 @@ def run_on_emulator(
         flash_bytes=firmware.flash_bytes,
         static_ram_bytes=firmware.static_ram_bytes,
     )
-    return Run(model.stack_outputs(results), profile)
+    return Run(model.stack_outputs(results), profile, accelerator.recorder if accelerator else None)
 
 
 def _generous_limit(model: CompiledFolder) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nncc.errors import NnccError
 from nncc_runtime.data import Spec
+from nncc_runtime.npu import Hardware
 from nncc_runtime.types import TensorType
 
 POISON = 0xA5
@@ -31,6 +32,7 @@ class CompiledFolder:
     layer_names: tuple[str, ...]
     arena_bytes: int
     estimated_cycles: int
+    hardware: Hardware | None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -47,6 +49,7 @@ class CompiledFolder:
                 layer_names=tuple(layer["name"] for layer in report["layers"]),
                 arena_bytes=report["arena_bytes"],
                 estimated_cycles=report["cycles"],
+                hardware=Hardware(**report["hardware"]) if report.get("hardware") else None,
             )
         except OSError as error:
             raise NnccError(f"Cannot read {report_path}: {error.strerror}. {advice}") from error

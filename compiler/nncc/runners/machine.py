@@ -1,8 +1,10 @@
 """An emulated board with firmware loaded: its memory, and calls of the firmware's functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from nncc.errors import NnccError
 from nncc.runners.cores import Core
@@ -53,6 +55,8 @@ class Machine:
         self._engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._note_bad_access)
         self._bad_address: int | None = None
         self._buffers: list[Buffer] = []
+        self.regions: dict[int, np.ndarray] = {}
+        """The bytes of each section and buffer, by address, as a device on the bus reaches them."""
         self._load()
         self._stack = self.allocate("stack", _STACK_BYTES)
         self.stopwatch = Stopwatch(self._engine, core, firmware, len(layer_names))
@@ -67,10 +71,31 @@ class Machine:
             raise NnccError(
                 f"The emulator has no room for the {name}'s {size:,} bytes. Run the model with `--on host`."
             )
-        self._engine.mem_map(start, stop - start, UC_PROT_READ | UC_PROT_WRITE)
-        self.write(start, _POISON * (stop - start))
+        memory = np.full(stop - start, POISON, np.uint8)
+        self._engine.mem_map_ptr(start, stop - start, UC_PROT_READ | UC_PROT_WRITE, memory.ctypes.data)
+        self.regions[buffer.address] = memory[buffer.address - start :][:size]
         self._buffers.append(buffer)
         return buffer
+
+    def map_registers(
+        self, name: str, address: int, read: Callable[[int], int], write: Callable[[int, int], None]
+    ) -> None:
+        """A page of a device's registers, which the functions know by their offsets."""
+        from unicorn import UcError
+
+        def on_read(_engine: Any, offset: int, *_: Any) -> int:
+            return read(offset)
+
+        def on_write(_engine: Any, offset: int, _size: int, value: int, _data: Any) -> None:
+            write(offset, value)
+
+        try:
+            self._engine.mmio_map(address, _PAGE, on_read, None, on_write, None)
+        except UcError as error:
+            raise NnccError(
+                f"The emulated board has memory at {address:#x}, so the {name}'s registers cannot lie there. "
+                "Give them an address from 0x40000000 to 0x5ffff000."
+            ) from error
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self._engine.mem_read(address, size))
@@ -121,6 +146,8 @@ class Machine:
                 self._engine.mem_map(start, end - start, UC_PROT_READ | access)
         for section in self._firmware.sections:
             self.write(section.address, section.data)
+            if not section.writable:
+                self.regions[section.address] = np.frombuffer(section.data, np.uint8)
 
     def _note_bad_access(self, _engine: Any, _access: int, address: int, *_: Any) -> bool:
         self._bad_address = address

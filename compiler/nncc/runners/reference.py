@@ -18,6 +18,6 @@ def run_on_reference(folder: Path, inputs: Mapping[str, np.ndarray]) -> Run:
     except (OSError, ImportError) as error:
         raise NnccError(f"{folder} has lost part of its reference ({error}). Compile the model again.") from error
     try:
-        return Run(reference.machine.run_samples(inputs))
+        return Run(reference.machine.run_samples(inputs), accelerator=getattr(reference.machine, "recorder", None))
     except (ValueError, IndexError) as error:
         raise NnccError(f"{script}: {error}") from error

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nncc_runtime.npu.recorder import Recorder
+
 
 @dataclass(frozen=True)
 class LayerProfile:
@@ -37,3 +39,5 @@ class Run:
     """By name, with a leading axis of samples."""
     profile: Profile | None = None
     """Only the emulator gives one."""
+    accelerator: Recorder | None = None
+    """Its counters and its timeline, if the target has one."""
