@@ -114,3 +114,42 @@ def test_sums_at_the_edge_of_sharing_a_register(target, taps):
     x = np.int8([-128, 127, -128]).repeat(taps).reshape(3, 1, taps)
     check(target, conv, [x])
     check(target, replace(conv, filters=replace(conv.filters, multiplier=np.full(4, 50_000, np.int32))), [x])
+
+
+three_taps = st.builds(Axis, st.integers(6, 13), st.just(3), before=st.integers(0, 2), after=st.integers(0, 1))
+
+
+@examples(12)
+@given(
+    layers.generators,
+    three_taps,
+    three_taps,
+    st.tuples(st.integers(8, 40), st.integers(8, 11)),
+    st.booleans(),
+    layers.clamps,
+    st.sampled_from([0, 0, 2, 4]),
+    st.booleans(),
+)
+def test_winograd(target, rng, rows, columns, sizes, extreme, clamp, band, rings):
+    (channels, filters), window = sizes, Window(rows, columns)
+    weights = layers.values(rng, (filters, 3, 3, channels), np.int8, extreme)
+    scaled = Filters(
+        weights, rng.integers(-(2**16), 2**16, filters, np.int32), rng.integers(2**18, 2**21, filters, np.int32)
+    )
+    conv = Conv(window, scaled, 1, *rng.integers(-128, 128, 2).tolist(), *clamp)
+    kernels = check(target, conv, [layers.pixels(rng, window, channels, np.int8, extreme)], Placement(band, rings))
+    assert target != "cortex-m4" or any(kernel.name == "winograd" for kernel in kernels)
+
+
+@pytest.mark.parametrize("channels", [224, 232])
+def test_winograd_at_its_largest_values(target, channels):
+    """This pattern gives the transformed input its greatest magnitude, and 9 * 128 * 128 * 228 is just over 2**25."""
+    signs = np.resize([1, -1, -1, 1, 1, 1], 10)
+    x = np.where(np.outer(signs, signs) > 0, 127, -128).astype(np.int8)[:, :, None].repeat(channels, 2)
+    filters = Filters(
+        np.resize(np.int8([-128, 127]), (8, 1, 1, 1)) * np.ones((3, 3, channels), np.int8),
+        np.zeros(8, np.int32),
+        np.full(8, 15_000, np.int32),
+    )
+    for data in (x, ~x, np.full_like(x, -128)):
+        check(target, Conv(Window(Axis(10, 3), Axis(10, 3)), filters), [data])

@@ -46,9 +46,7 @@ def verify_command(model: Path, as_json: bool, **options: Any) -> None:
 
 
 def _print(result: "Verification") -> None:
-    click.echo(
-        f"Each layer against ONNX, and its C against the reference, on {result.samples} samples\n"
-    )
+    click.echo(f"Each layer against ONNX, and its C against the reference, on {result.samples} samples\n")
     rows = []
     for layer in result.layers:
         passed = all(x.passed for x in (layer.onnx, layer.c) if x)

@@ -7,6 +7,7 @@ from .lists import Lists
 from .rle import RunLengthCode, RunLengths
 from .sparse import SparseFormat
 from .streamed import Streamed
+from .winograd import Winograd
 
 __all__ = [
     "Blocked",
@@ -18,5 +19,6 @@ __all__ = [
     "RunLengths",
     "SparseFormat",
     "Streamed",
+    "Winograd",
     "with_packed_filters",
 ]

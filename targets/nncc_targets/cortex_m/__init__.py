@@ -1,17 +1,21 @@
 """Kernels on the DSP instructions of the Cortex-M4, M7 and M33."""
 
-from nncc_runtime.ops import Conv, Pool, QuantizedAdd, SumPixels
+from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, SumPixels
 
 from ..kernel import Kernel, Site
 from ..strips import Walk
 from ..target import Target
-from . import add, depthwise, matrix, pool
+from . import add, depthwise, floats, matrix, pool, winograd
 
 
 def kernels(site: Site, target: Target) -> list[Kernel]:
     match site.op:
-        case Conv() as op if op.is_integer and op.filters.shift is None:
-            return (depthwise.kernels if op.is_depthwise else matrix.kernels)(Walk(site), target)
+        case Conv(is_integer=False, is_depthwise=False) if target.float_registers:
+            return floats.kernels(Walk(site), target)
+        case Conv(is_integer=True, is_depthwise=True, filters=Filters(shift=None)):
+            return depthwise.kernels(Walk(site), target)
+        case Conv(is_integer=True, filters=Filters(shift=None)):
+            return matrix.kernels(Walk(site), target) + winograd.kernels(site, target)
         case QuantizedAdd():
             return add.kernels(site, target)
         case Pool():
