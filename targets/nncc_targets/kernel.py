@@ -72,7 +72,7 @@ class Site:
     @property
     def rows(self) -> int:
         assert isinstance(self.op, RowwiseOp)
-        return self.op.row_count(*(x.type for x in self.inputs))
+        return (self.inputs[0] if self.op.accumulates else self.output).layout.shape[0]
 
     @property
     def calls(self) -> int:
