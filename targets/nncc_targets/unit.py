@@ -41,6 +41,11 @@ class Unit:
                 self.headers.add("math.h")
         return self._names[key]
 
+    def declare(self, text: str) -> None:
+        """Any C at file scope, as it is."""
+        if text not in self.routines:
+            self.routines.append(text)
+
     def routine(
         self, stem: str, parameters: str, body: str, *, returns: str = "void", qualifier: str = "", comment: str = ""
     ) -> str:

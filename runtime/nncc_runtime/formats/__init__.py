@@ -4,6 +4,7 @@ from .base import FilterFormat, PackedFilters, with_packed_filters
 from .blocked import Blocked
 from .columns import Columns
 from .lists import Lists
+from .panels import Panels
 from .rle import RunLengthCode, RunLengths
 from .sparse import SparseFormat
 from .streamed import Streamed
@@ -15,6 +16,7 @@ __all__ = [
     "FilterFormat",
     "Lists",
     "PackedFilters",
+    "Panels",
     "RunLengthCode",
     "RunLengths",
     "SparseFormat",
