@@ -91,7 +91,8 @@ def interleave(lines: Sequence[str]) -> list[str]:
     """Reorders each run of vector instructions and scalar loads. Anything else stays where it is."""
     ordered: list[str] = []
     for movable, run in groupby(lines, lambda text: re.match("v(?!push|pop)|ldr ", text) is not None):
-        ordered += _alternate(list(map(_Instruction.parse, run))) if movable else run
+        texts = list(run)
+        ordered += _alternate(list(map(_Instruction.parse, texts))) if movable else texts
     return ordered
 
 
