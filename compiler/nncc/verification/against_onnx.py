@@ -54,7 +54,7 @@ class Layers:
 
     def owners(self, layers: Sequence[Sequence[str]]) -> dict[str, int]:
         """For each value, which of these layers, given as their ONNX nodes, computes it or what it is a view of."""
-        by_node = {node: index for index, nodes in reversed(list(enumerate(layers))) for node in nodes}
+        by_node = {node: index for index, nodes in enumerate(layers) for node in nodes}
         owners: dict[str, int] = {}
         for node in needed_nodes(self._model.graph.node, [y.name for y in self._model.graph.output]):
             inherited = max((owners.get(name, 0) for name in names_read(node)), default=0)
