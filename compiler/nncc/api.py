@@ -14,6 +14,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from nncc_runtime.data import DataError
+from nncc_runtime.npu.system import System
 from nncc_runtime.reference import Reference
 from nncc_runtime.types import Array
 from nncc_targets import Target, built_in_targets, read_target
@@ -56,6 +57,13 @@ class Compiled:
         except DataError as error:
             raise NnccError(str(error)) from error
 
+    @property
+    def counters(self) -> dict[str, Any]:
+        """The accelerator's means per inference over the runs so far, in all and under `layers`."""
+        if not isinstance(machine := self._reference.machine, System):
+            raise NnccError(f"The target {self.target.name} has no accelerator to count on. Compile for npu.")
+        return machine.recorder.counters()
+
     def reset(self) -> None:
         """Forgets the model's state."""
         self._reference.reset()
@@ -97,8 +105,10 @@ def compile(model: Model, **settings: Any) -> Compiled:
     )
 
 
-def find_target(name: str | os.PathLike[str]) -> Target:
+def find_target(name: str | os.PathLike[str] | Target) -> Target:
     """A built-in target, or a user's .toml file."""
+    if isinstance(name, Target):
+        return name
     if name in built_in_targets():
         return built_in_targets()[str(name)]
     if Path(name).suffix.lower() != ".toml":

@@ -10,6 +10,8 @@ from .errors import NnccError
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from nncc_targets import Target
+
 Goal = Literal["balanced", "speed", "ram", "flash"]
 Allocator = Literal["auto", "double-ended"]
 Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]
@@ -18,7 +20,7 @@ Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]
 @dataclass(frozen=True)
 class Options:
     name: str | None = None
-    target: str | os.PathLike[str] = "portable"
+    target: "str | os.PathLike[str] | Target" = "portable"
     """A built-in target's name, or the path of a .toml file."""
     project: Project | None = None
 

@@ -8,6 +8,7 @@ from .. import progress
 from ..errors import NnccError
 from ..version import __version__
 from .compile import compile_command
+from .explore import explore_command
 from .inspect import inspect_command
 from .ops import ops_command
 from .run import run_command
@@ -38,5 +39,13 @@ def main() -> None:
     """
 
 
-for _command in (compile_command, inspect_command, ops_command, run_command, targets_command, verify_command):
+for _command in (
+    compile_command,
+    explore_command,
+    inspect_command,
+    ops_command,
+    run_command,
+    targets_command,
+    verify_command,
+):
     main.add_command(_command)

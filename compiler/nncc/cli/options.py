@@ -23,7 +23,7 @@ def _numbers(text: str) -> Any:
     return values if len(values) > 1 else values[0]
 
 
-def _assignments(name: str, example: str, parse: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
+def assignments(name: str, example: str, parse: Callable[[str], Any], help: str) -> Callable[[Command], Command]:
     """An option that may be repeated, and becomes a dictionary."""
 
     def collect(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
@@ -47,11 +47,9 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 model_options = _together(
-    _assignments(
-        "--shape", "x=1,3,96,96", lambda text: [int(n) for n in text.split(",") if n], "Fix an input's shape."
-    ),
-    _assignments("--const", "sr=16000", _numbers, "Make an input a constant."),
-    _assignments("--state", "IN=OUT", str, "Keep an output as an input of the next run."),
+    assignments("--shape", "x=1,3,96,96", lambda text: [int(n) for n in text.split(",") if n], "Fix an input's shape."),
+    assignments("--const", "sr=16000", _numbers, "Make an input a constant."),
+    assignments("--state", "IN=OUT", str, "Keep an output as an input of the next run."),
 )
 
 compile_options = _together(

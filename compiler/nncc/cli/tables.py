@@ -1,12 +1,22 @@
-"""Results on the terminal."""
+"""Results on the terminal, and in files."""
 
 import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
+from ..errors import NnccError
+
 _NUMBER = re.compile(r"-?\d[\d.e+-]*%?|exact")
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise NnccError(f"cannot write {path}: {error.strerror}. Choose another file.") from error
 
 
 def print_json(result: object) -> None:

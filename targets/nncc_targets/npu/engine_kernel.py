@@ -90,7 +90,7 @@ def engine_kernel(
 
     host_cycles = round(site.calls * (target.costs.call + len(operands) * 10))
     return EngineKernel(
-        f"{engine}_engine",
+        "accelerator",
         emit,
         cycles=round(cycles) + host_cycles,
         code_bytes=48 + 12 * len(operands),
