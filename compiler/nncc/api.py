@@ -20,6 +20,8 @@ from nncc_runtime.types import Array
 from nncc_targets import Target, built_in_targets, read_target
 
 from . import backends, passes, progress
+from .compress import compress, describe
+from .compress.export import export, write_model
 from .errors import NnccError
 from .frontend import load_model, lower
 from .ir import Graph, format_graph, verify
@@ -42,8 +44,16 @@ class Compiled:
     plan: Plan
     target: Target
     options: Options
-    model: onnx.ModelProto
-    """What the C computes: the given model, after any lossy option."""
+    given: onnx.ModelProto
+    path: Path | None
+    """Of the given model, if it came from a file."""
+    compressed: Graph | None
+    """The graph as quantising or pruning left it."""
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """What the C computes: the given model, after any lossy option."""
+        return export(self.compressed, self.options.state) if self.compressed else self.given
 
     @property
     def ir(self) -> str:
@@ -72,6 +82,12 @@ class Compiled:
         with progress.stage("Writing the C and the reference"):
             write_folder(Path(folder), self._files())
 
+    def save_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes the quantised or pruned model, in the QDQ form."""
+        if not self.compressed:
+            raise NnccError("--save-onnx would only copy the model. Add --quantize int8 or --prune.")
+        write_model(Path(path), self.model, self.path)
+
     def _files(self) -> dict[str, bytes]:
         name = self.report["name"]
         files = backends.c_files(self.plan, name, self.target, self.report["model_sha256"])
@@ -98,11 +114,11 @@ def compile(model: Model, **settings: Any) -> Compiled:
         graph = lower(proto, options)
         verify(graph)
         original_weights = count_weights(graph)
+        compressed, samples = compress(graph, options)
         passes.optimize(graph)
         planned = plan_nested(graph, target, options)
-    return Compiled(
-        build_report(planned, name, target, model_hash, original_weights), graph, planned, target, options, proto
-    )
+    report = build_report(planned, name, target, model_hash, original_weights) | describe(graph, options, samples)
+    return Compiled(report, graph, planned, target, options, proto, path, compressed)
 
 
 def find_target(name: str | os.PathLike[str] | Target) -> Target:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from .errors import NnccError
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Goal = Literal["balanced", "speed", "ram", "flash"]
 Allocator = Literal["auto", "double-ended"]
+Quantize = Literal["int8"]
+Data: TypeAlias = "str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike"
 Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]
 
 
@@ -29,13 +31,30 @@ class Options:
     state: Mapping[str, str] = field(default_factory=dict)
     """From an input's name to that of the output which feeds it on the next run."""
 
+    quantize: Quantize | None = None
+    int8_io: bool = False
+    prune: float | str | None = None
+    """A share of the weights, or a pattern: "2:4", "channels:0.25" or "1x4:0.8"."""
+    calibration: "Data | None" = None
+    """A data file, or its arrays."""
+
     optimize: Goal = "balanced"
     allocator: Allocator = "auto"
     ram: int | None = None
     flash: int | None = None
     external_ram: int | None = None
 
+    @property
+    def is_lossy(self) -> bool:
+        return self.quantize is not None or self.prune is not None
+
     def __post_init__(self) -> None:
+        if self.quantize not in (None, *get_args(Quantize)):
+            raise NnccError(f"--quantize: {self.quantize!r} is not one of {', '.join(get_args(Quantize))}.")
+        if self.int8_io and not self.quantize:
+            raise NnccError("--int8-io takes its scales from quantising. Add --quantize int8.")
+        if self.calibration is not None and not self.is_lossy:
+            raise NnccError("--calibration does nothing by itself. Add --quantize int8 or --prune.")
         if self.project not in (None, *get_args(Project)):
             raise NnccError(f"--project: {self.project!r} is not one of {', '.join(get_args(Project))}.")
         for option, choices in (("optimize", get_args(Goal)), ("allocator", get_args(Allocator))):

@@ -16,21 +16,27 @@ LARGEST_LAYERS = 5
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The folder to write.  [default: NAME_c]")
 @compile_options
+@click.option("--save-onnx", type=click.Path(path_type=Path), help="Also write the quantised or pruned model as ONNX.")
 @click.option("--dump-ir", is_flag=True, help="Print the optimised IR.")
 @json_option
-def compile_command(model: Path, output: Path | None, dump_ir: bool, as_json: bool, **options: Any) -> None:
+def compile_command(
+    model: Path, output: Path | None, save_onnx: Path | None, dump_ir: bool, as_json: bool, **options: Any
+) -> None:
     """Write C, a Python reference and a report for MODEL, an ONNX file.
 
     \b
     Examples:
       nncc compile kws.onnx
       nncc compile kws.onnx --target cortex-m4 --ram 32K -o firmware/kws
+      nncc compile kws.onnx --quantize int8 --prune 0.8 --calibration samples.npz
     """
     from ..api import compile
 
     compiled = compile(model, **options)
     report = compiled.report
     folder = output or Path(f"{report['name']}_c")
+    if save_onnx:
+        compiled.save_onnx(save_onnx)
     compiled.save(folder)
     if dump_ir:
         click.echo(compiled.ir, err=as_json)
@@ -48,4 +54,18 @@ def compile_command(model: Path, output: Path | None, dump_ir: bool, as_json: bo
     largest = sorted(report["layers"], key=lambda layer: -layer["cycles"])[:LARGEST_LAYERS]
     rows = [(x["name"], ", ".join(x["outputs"]), x["macs"], x["weight_bytes"], x["cycles"]) for x in largest]
     print_table(("largest layers", "result", "MACs", "weight bytes", "cycles"), rows)
+    if compression := report.get("compression"):
+        _print_compression(compression, report["sparsity"])
     click.echo(f"\nNext: nncc run {shlex.quote(str(folder))} --on {'emulator' if report['core'] else 'host'}")
+
+
+def _print_compression(facts: dict[str, Any], sparsity: float) -> None:
+    click.echo()
+    if facts["prune"]:
+        click.echo(f"Pruned: {sparsity:.1%} of the weights are zero or removed.")
+    if facts["quantize"]:
+        names = ", ".join(map(ascii, facts["float_layers"]))
+        click.echo(
+            f"Quantised, except for what stayed float: {names}." if names else "Quantised: no layer stayed float."
+        )
+    click.echo(f"Note: {facts['accuracy']}")

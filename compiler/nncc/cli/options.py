@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
 
-from ..options import Allocator, Goal, Project
+from ..options import Allocator, Goal, Project, Quantize
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -69,5 +70,9 @@ compile_options = _together(
     click.option("--ram", type=size, help="A budget for the arena and the stack, such as 64K."),
     click.option("--flash", type=size, help="A budget for code and weights, such as 256K."),
     click.option("--external-ram", type=size, help="Slow memory to spill to if --ram cannot be met."),
+    click.option("--quantize", type=click.Choice(get_args(Quantize)), help="Quantise the model. Needs --calibration."),
+    click.option("--int8-io", is_flag=True, help="With --quantize, make the float inputs and outputs int8 too."),
+    click.option("--prune", metavar="0.8", help="Prune this share of the weights; or 2:4, channels:0.25, 1x4:0.8."),
+    click.option("--calibration", type=click.Path(path_type=Path), help="Typical inputs, for --quantize and --prune."),
     model_options,
 )

@@ -29,6 +29,9 @@ _FIND_INTEGERS = (
     integers.quantize_pieces,
 )
 
+BEFORE_INTEGERS = (trim_bodies, rewriting(*_SIMPLIFY, maps.inline_within_quantization), trim_bodies)
+"""Folds what it can, but leaves quantised layers as floats between their maps, so that their weights can change."""
+
 PASSES: dict[str, Callable[[Graph], None]] = {
     "trim bodies": trim_bodies,
     "integers": rewriting(*_SIMPLIFY, *_FIND_INTEGERS, maps.inline_within_quantization),
@@ -52,7 +55,13 @@ def optimize(
     for name, run in PASSES.items():
         if name == until:
             return
+        apply(graph, run)
+        after_each(name, graph)
+
+
+def apply(graph: Graph, *passes: Callable[[Graph], None]) -> None:
+    """Each in turn, on the graph and on the bodies inside it."""
+    for run in passes:
         for part in graph.walk():
             run(part)
         verify(graph)
-        after_each(name, graph)

@@ -24,15 +24,19 @@ class Family:
 
 
 def remove_dead_channels(graph: Graph) -> None:
+    families = channel_families(graph)
+    # Constants spread forwards and disuse backwards.
+    while sum(map(_narrow, families + families[::-1])):
+        pass
+
+
+def channel_families(graph: Graph) -> list[Family]:
     readers: dict[Tensor, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for tensor in dict.fromkeys(view.tensor for view in node.inputs):
             readers[tensor].append(node)
     results = {view.tensor for view in graph.results}
-    families = [family for node in graph.nodes if (family := _family(node, readers, results))]
-    # Constants spread forwards and disuse backwards.
-    while sum(map(_narrow, families + families[::-1])):
-        pass
+    return [family for node in graph.nodes if (family := _family(node, readers, results))]
 
 
 def _family(source: Node, readers: dict[Tensor, list[Node]], results: set[Tensor]) -> Family | None:

@@ -48,6 +48,16 @@ def integer_conv(conv: Conv, x: Quantization, y: Quantization | None) -> Conv | 
     return replace(result, filters=scaled, zero_point=y.zero_point, low=y.steps(conv.low), high=y.steps(conv.high))
 
 
+def with_whole_bias(conv: Conv, bias: Array, unit: Array) -> tuple[Conv, Array]:
+    """Plain sums take in a bias that is a whole number of their units, as a quantised one is. Gives what is left."""
+    with np.errstate(all="ignore"):
+        steps = np.rint(bias / unit)
+    total = conv.filters.bias + steps.astype(np.float64)
+    if np.array_equal(steps * unit, bias) and (np.abs(total) + 128 * conv.filters.magnitudes <= highest(INT32)).all():
+        return replace(conv, filters=replace(conv.filters, bias=total.astype(INT32))), np.zeros_like(bias)
+    return conv, bias
+
+
 def integer_add(
     a: Quantization, b: Quantization, sign: int, y: Quantization, low: int, high: int
 ) -> QuantizedAdd | Map | None:

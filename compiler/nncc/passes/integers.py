@@ -31,14 +31,17 @@ def unquantized_convolution(r: Rewriter, node: Node) -> View | None:
         return None
     if op.filters.scale is None or not (conv := fixed_point.integer_conv(op, x.quantization, None)):
         return None
+    unit = op.filters.scale * np.float32(x.quantization.scale)
+    conv, rest = fixed_point.with_whole_bias(conv, op.filters.bias, unit)
 
     def finish(total: Expr, scale: Expr, bias: Expr) -> Expr:
-        value = total.cast(FLOAT32) * scale + bias
+        value = total.cast(FLOAT32) * scale + bias if rest.any() else total.cast(FLOAT32) * scale
         value = apply("max", value, op.low) if op.low > -np.inf else value
         return apply("min", value, op.high) if op.high < np.inf else value
 
-    scale = r.constant(op.filters.scale * np.float32(x.quantization.scale))
-    return r.map(finish, r.add(conv, x.integers(r)), scale, r.constant(op.filters.bias))
+    return r.map(
+        finish, r.add(conv, x.integers(r)), r.constant(unit), r.constant(rest) if rest.any() else r.full((), 0, FLOAT32)
+    )
 
 
 def softmax(r: Rewriter, node: Node) -> View | None:

@@ -1,0 +1,82 @@
+"""The options that change what a model computes: pruning and quantising."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from nncc_runtime.expr import Apply, Input
+from nncc_runtime.ops import Conv, Map, Pool, Reduce
+
+from .. import passes
+from ..errors import NnccError
+from ..ir import Graph, Node, verify
+from ..options import Options
+from .calibration import Calibration
+from .gates import find_gates
+from .patterns import Request
+from .pruning import prune
+from .quantizing import float_layers, quantize_graph
+from .ranges import observe
+from .steps import dequantized_tensors
+
+
+def compress(graph: Graph, options: Options) -> tuple[Graph | None, int]:
+    """Changes a graph that has just been lowered. Gives a copy that `export` takes, and the number of samples."""
+    if not options.is_lossy:
+        return None, 0
+    request = None if options.prune is None else Request.parse(options.prune)
+    data = None if options.calibration is None else Calibration.read(options.calibration, graph)
+    passes.apply(graph, *passes.BEFORE_INTEGERS)
+    _check_weights(graph)
+    has_floats = options.int8_io or float_layers([*graph.all_nodes()], dequantized_tensors(graph))
+    if options.quantize and has_floats and not data:
+        raise NnccError(
+            "--quantize needs typical inputs to find each tensor's range. "
+            "Give a few hundred with --calibration FILE.npz."
+        )
+    if request:
+        prune(graph, request, data)
+    if options.quantize and data:
+        quantize_graph(graph, observe(graph, data), options.int8_io)
+    verify(graph)
+    compressed = copy.deepcopy(graph)
+    if options.quantize:
+        find_gates(graph)
+    return compressed, len(data or ())
+
+
+def describe(graph: Graph, options: Options, samples: int) -> dict[str, Any]:
+    """What the report says of a lossy compile, given the optimised graph."""
+    if not options.is_lossy:
+        return {}
+    floats = [node for node in graph.all_nodes() if options.quantize and _computes_in_float(node)]
+    accuracy = "accuracy is unchecked. Measure it with nncc verify, these options and --data LABELLED.npz."
+    if options.prune is not None and not samples:
+        accuracy = f"pruned by magnitude alone, which loses far more than refitting with --calibration does; {accuracy}"
+    facts = {
+        "quantize": options.quantize,
+        "prune": None if options.prune is None else str(options.prune),
+        "calibration_samples": samples,
+        "float_layers": list(dict.fromkeys(name for node in floats for name in node.origins)),
+        "accuracy": accuracy,
+    }
+    return {"compression": facts}
+
+
+def _check_weights(graph: Graph) -> None:
+    for node in graph.all_nodes():
+        if isinstance(node.op, Conv) and not np.isfinite(node.op.filters.magnitudes + node.op.filters.bias).all():
+            names = ", ".join(map(repr, node.origins))
+            raise NnccError(f"the weights of {names} hold a NaN or an infinity, so they cannot be pruned or quantised.")
+
+
+def _computes_in_float(node: Node) -> bool:
+    """Converting an input or an output is no layer of the model."""
+    match node.op:
+        case Map(Input()) | Map(Apply(function="quantize" | "dequantize", arguments=(Input(), *_))):
+            return False
+        case Map(expr) | Reduce(expr=expr) | Pool(finish=expr):
+            if any(part.dtype.kind == "f" for part in expr.walk()):
+                return True
+    return not node.bodies and any(x.dtype.kind == "f" for x in (*node.inputs, *(y.view for y in node.outputs)))

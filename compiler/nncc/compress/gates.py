@@ -1,0 +1,223 @@
+"""Turns maps between integers, such as the gates of an LSTM or a GRU, into fixed-point arithmetic.
+
+Sigmoid and tanh are interpolated in one table, to within 2**-13 of a sigmoid until it saturates at 8. That is more than
+a step of a 16-bit state, so unlike the ordinary passes this runs only under `--quantize`.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, literal
+from nncc_runtime.ops import Conv, Map
+from nncc_runtime.types import FLOAT32, INT8, INT32, INT64, Array, highest, lowest
+
+from .. import passes
+from ..ir import Graph, Node, View
+from ..passes.integers import unquantized_convolution
+from ..passes.maps import add_map
+from ..passes.rewriting import Rewriter, rewriting
+
+MOST_OPERATIONS = 48
+LARGEST = 2.0**30
+"""No value has more steps, so that two of them can be added."""
+
+_SIGMOID = np.rint(2**15 / (1 + np.exp(-np.arange(-128, 129) / 16))).astype(np.int64)
+_TABLE = tuple(np.roll(_SIGMOID[:-1] << 16 | np.diff(_SIGMOID), -128).tolist())
+"""For each sixteenth from -8 to 8, the sigmoid there in the high half and its rise to the next in the low."""
+
+
+class NoFixedPointError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The real number `steps * unit`."""
+
+    steps: Expr | None
+    """An int32. None for a constant, which is its unit."""
+    unit: Array
+    """One number, or one for each element."""
+    most: float
+    """No magnitude of `steps` is greater."""
+
+    @property
+    def bound(self) -> float:
+        return self.most * float(np.abs(self.unit).max())
+
+    @property
+    def plain_unit(self) -> float | None:
+        return float(self.unit) if self.steps and self.unit.ndim == 0 and self.unit > 0 else None
+
+
+def find_gates(graph: Graph) -> None:
+    """Among the maps that the ordinary integer layers leave."""
+    passes.apply(graph, passes.PASSES["integers"], rewriting(unquantized_convolution), rewriting(_fixed_point_map))
+
+
+def _fixed_point_map(r: Rewriter, node: Node) -> View | None:
+    match node.op:
+        case Map(Apply(function="quantize") as expr):
+            converter = _Converter(r)
+            try:
+                result = converter.integer(expr, node.inputs)[0].cast(expr.dtype)
+            except NoFixedPointError:
+                return None
+            for absorbed in converter.absorbed:
+                r.absorb(absorbed)
+            return add_map(r, result, converter.views) if converter.views else None
+    return None
+
+
+class _Converter:
+    """Follows an expression back through the float maps that it reads, until it comes to integers."""
+
+    def __init__(self, r: Rewriter) -> None:
+        self.r = r
+        self.views: list[View] = []
+        self.absorbed: list[Node] = []
+        self.converted: dict[tuple[Expr, tuple[View, ...]], Fixed] = {}
+        self.operations = 0
+
+    def integer(self, expr: Expr, inputs: Sequence[View]) -> tuple[Expr, float]:
+        """As an int32, and its greatest magnitude."""
+        low, high = lowest(expr.dtype), highest(expr.dtype)
+        match expr:
+            case Input(dtype, index) if dtype.kind in "iu" and dtype.itemsize <= 2:
+                return self.operand(inputs[index]).cast(INT32), max(-low, high)
+            case Input(dtype, index) if dtype == INT32 and (found := self.r.made_by(inputs[index], Conv)):
+                filters = found[0].filters
+                return self.operand(inputs[index]), float((128 * filters.magnitudes + np.abs(filters.bias)).max())
+            case Apply(dtype, "quantize", (x, Literal(_, scale), Literal(_, zero))) if (
+                dtype.itemsize <= 2 and scale > 0
+            ):
+                steps = self.saturated(self.real(x, inputs), scale, low - zero, high - zero, rounds=True)
+                return (steps + zero if zero else steps), max(-low, high)
+        raise NoFixedPointError
+
+    def real(self, expr: Expr, inputs: Sequence[View]) -> Fixed:
+        key = expr, tuple(inputs)
+        if key not in self.converted:
+            self.operations += isinstance(expr, Apply)
+            if self.operations > MOST_OPERATIONS or expr.dtype != FLOAT32:
+                raise NoFixedPointError
+            self.converted[key] = self._real(expr, inputs)
+            if not math.isfinite(self.converted[key].bound):
+                raise NoFixedPointError
+        return self.converted[key]
+
+    def _real(self, expr: Expr, inputs: Sequence[View]) -> Fixed:
+        match expr:
+            case Literal(_, value):
+                return Fixed(None, np.array(value), 1)
+            case Input(_, index):
+                return self._behind(inputs[index])
+            case Apply(_, "cast", (x,)):
+                steps, most = self.integer(x, inputs)
+                return Fixed(steps, np.array(1.0), most)
+            case Apply(_, "dequantize", (x, Literal(_, scale), Literal(_, zero))):
+                steps, most = self.integer(x, inputs)
+                return Fixed(steps - zero if zero else steps, np.array(scale), most + abs(zero))
+            case Apply(_, function, arguments):
+                return self._applied(function, [self.real(x, inputs) for x in arguments])
+        raise NoFixedPointError
+
+    def _behind(self, view: View) -> Fixed:
+        if view.data is not None:
+            return Fixed(None, view.data.astype(np.float64), 1)
+        if found := self.r.made_by(view, Map):
+            views = [through for x in found[1].inputs if (through := view.through(x))]
+            if len(views) == len(found[1].inputs):
+                self.absorbed.append(found[1])
+                return self.real(found[0].expr, views)
+        raise NoFixedPointError
+
+    def _applied(self, function: str, terms: list[Fixed]) -> Fixed:
+        match function, terms:
+            case "neg", [x]:
+                return replace(x, unit=np.asarray(-x.unit))
+            case "add" | "sub", [a, b]:
+                unit = self._common_unit(a, b)
+                return Fixed(apply(function, self.rescaled(a, unit), self.rescaled(b, unit)), *_spanning(unit, a, b))
+            case "max" | "min", [a, b]:
+                unit = self._common_unit(a, b)
+                steps = apply(function, self.rescaled(a, unit), self.rescaled(b, unit))
+                return Fixed(steps, np.array(unit), max(a.bound, b.bound) / unit + 1)
+            case "mul", [a, b]:
+                return _product(a, b)
+            case "div", [a, Fixed(None, divisor)] if divisor.all():
+                return replace(a, unit=np.asarray(a.unit / divisor))
+            case "sigmoid", [x]:
+                return Fixed(self._sigmoid(x), np.array(2.0**-15), 2**15)
+            case "tanh", [x]:
+                return Fixed(self._sigmoid(replace(x, unit=np.asarray(2 * x.unit))) - 2**14, np.array(2.0**-14), 2**14)
+        raise NoFixedPointError
+
+    def _sigmoid(self, x: Fixed) -> Expr:
+        steps = self.saturated(x, 2**-12, -(2**15), 2**15 - 1, rounds=False)
+        entry = Lookup(INT32, _TABLE, (steps >> 8).cast(INT8))
+        return (entry >> 16) + (((entry & 0xFFFF) * (steps & 0xFF)) >> 8)
+
+    @staticmethod
+    def _common_unit(a: Fixed, b: Fixed) -> float:
+        """That of an operand saves a multiplication, if it is fine enough and the result fits."""
+        bound = (a.bound + b.bound) or 1.0
+        units = [unit for x in (a, b) if (unit := x.plain_unit) and 2**15 <= bound / unit < 2 * LARGEST - 4]
+        return max(units, default=bound / 2**22)
+
+    def saturated(self, x: Fixed, unit: float, low: float, high: float, rounds: bool) -> Expr:
+        if x.bound / unit >= LARGEST and (own := x.plain_unit):
+            most = min(x.most, math.ceil(max(-low, high) * unit / own) + 1)
+            x = Fixed(self.rescaled(x, own).clamp(-most, most), x.unit, most)
+        steps = self.rescaled(x, unit, rounds)
+        return steps if x.bound / unit + 1 <= min(-low, high) else steps.clamp(low, high)
+
+    def rescaled(self, x: Fixed, unit: float, rounds: bool = True) -> Expr:
+        if x.plain_unit == unit and x.steps:
+            return x.steps
+        if x.bound / unit >= 2 * LARGEST - 2:
+            raise NoFixedPointError
+        ratio = np.asarray(x.unit / unit)
+        if x.steps is None:
+            return self._constant(ratio)
+        # The high half of a product costs no shift, so the steps are moved up until that is what is wanted.
+        exponent = math.frexp(float(np.abs(ratio).max()) * (1 + 2**-30))[1] + 1
+        up = max(exponent, 0) if x.most * 2.0**exponent < 2 * LARGEST else 0
+        down = 32 if -8 <= exponent <= up else min(32 + up - exponent, 62)
+        if down < 1:
+            raise NoFixedPointError
+        product = (x.steps << up if up else x.steps).cast(INT64) * self._constant(ratio * 2.0 ** (down - up)).cast(
+            INT64
+        )
+        return ((product + (1 << down - 1) if rounds else product) >> down).cast(INT32)
+
+    def _constant(self, values: Array) -> Expr:
+        steps = np.rint(values).astype(INT32)
+        if steps.min() == steps.max():
+            return literal(steps.flat[0], INT32)
+        # An axis that the constant only repeats along takes no flash.
+        distinct = tuple(slice(None if np.ptp(values, axis).any() else 1) for axis in range(steps.ndim))
+        return self.operand(self.r.constant(steps[distinct]).broadcast(steps.shape))
+
+    def operand(self, view: View) -> Expr:
+        if view not in self.views:
+            self.views.append(view)
+        return Input(view.dtype, self.views.index(view))
+
+
+def _spanning(unit: float, a: Fixed, b: Fixed) -> tuple[Array, float]:
+    return np.array(unit), (a.bound + b.bound) / unit + 2
+
+
+def _product(a: Fixed, b: Fixed) -> Fixed:
+    unit, most = np.asarray(a.unit * b.unit), a.most * b.most
+    if a.steps is None or b.steps is None:
+        return Fixed(a.steps or b.steps, unit, most)
+    if most < 2 * LARGEST:
+        return Fixed(a.steps * b.steps, unit, most)
+    bits = math.ceil(math.log2(most / LARGEST))
+    steps = ((a.steps.cast(INT64) * b.steps.cast(INT64)) >> bits).cast(INT32)
+    return Fixed(steps, np.asarray(unit * 2.0**bits), most / 2**bits + 1)

@@ -1,0 +1,109 @@
+"""Chooses, from a graph's structure alone, which tensors become integers."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from nncc_runtime.expr import Input
+from nncc_runtime.ops import Assemble, Conv, Map, Pool, Softmax, SumPixels
+from nncc_runtime.types import FLOAT32
+
+from ..ir import Graph, Node, Tensor
+
+
+class Roles:
+    """Convolutions work in int8, and so does whatever lies between two of them and has an integer form.
+
+    What follows the last one stays float unless the results are to be integers: rounding them would gain nothing.
+    """
+
+    def __init__(
+        self, graph: Graph, layers: Collection[Node], given: Collection[Tensor], integer_results: bool
+    ) -> None:
+        """`layers` are the convolutions to quantise, and `given` the tensors that are int8 already."""
+        self.readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for tensor in dict.fromkeys(x.tensor for x in node.inputs):
+                self.readers[tensor].append(node)
+        self.results = {x.tensor for x in graph.results}
+
+        self.sums = {node.output for node in layers if self._feeds_gates(node, bool(graph.states))}
+        """The convolutions' results that stay 32-bit sums."""
+        self.joins = {node for node in graph.nodes if self._joins_operands(node, layers)}
+        """Concatenations whose pieces keep scales of their own, which their readers' weights take in."""
+        self.states = self._states(graph, layers)
+        """The current value of each state that becomes an integer, and whether it takes 16 bits."""
+
+        operands = {x.tensor for node in (*layers, *self.joins) for x in node.inputs if x.data is None}
+        operands -= {node.output for node in self.joins}
+        self.nodes = {*layers, *self.joins}
+        """Those that read int8."""
+        self.narrow = operands | {node.output for node in layers} - self.sums
+        """The tensors that have an int8 form."""
+
+        available = {*self.narrow, *given, *(tensor for tensor, is_wide in self.states.items() if not is_wide)}
+        carriers = []
+        for node in graph.nodes:
+            if _has_integer_form(node) and all(x.tensor in available or x.data is not None for x in node.inputs):
+                available.add(node.output)
+                carriers.append(node)
+        needed = operands | {x.next.tensor for x in graph.states if self.states.get(x.current) is False}
+        needed |= self.results if integer_results else set()
+        for node in reversed(carriers):
+            if node.output in needed:
+                needed.update(x.tensor for x in node.inputs)
+                self.nodes.add(node)
+                self.narrow.update([] if isinstance(node.op, SumPixels) else node.outputs)
+
+    def only_reader(self, tensor: Tensor) -> Node | None:
+        readers = self.readers[tensor]
+        return readers[0] if len(readers) == 1 and tensor not in self.results else None
+
+    def _feeds_gates(self, layer: Node, is_recurrent: bool) -> bool:
+        """A sigmoid or a tanh tells small values apart, while its argument's range is wide."""
+        readers = self.readers[layer.output]
+        if layer.output in self.results or not all(map(_computes, readers)):
+            return False
+        window = layer.op.window if isinstance(layer.op, Conv) else None
+        is_cut = any(x.layout.size < x.tensor.type.size for r in readers for x in r.inputs if x.tensor is layer.output)
+        return (is_recurrent or is_cut) and bool(window and window.is_pointwise and window.columns.size == 1)
+
+    def _joins_operands(self, node: Node, layers: Collection[Node]) -> bool:
+        """As that of a recurrent layer's input and state, whose ranges have nothing in common."""
+        op = node.op
+        if not isinstance(op, Assemble) or op.fill is not None or any(any(corner[:-1]) for corner in op.corners):
+            return False
+        return node.output not in self.results and all(
+            reader in layers and reader.output in self.sums and x.is_whole and x.shape[2] == op.shape[-1]
+            for reader in self.readers[node.output]
+            for x in reader.inputs
+        )
+
+    def _states(self, graph: Graph, layers: Collection[Node]) -> dict[Tensor, bool]:
+        """Those that a convolution feeds. One that is computed with needs 16 bits, or its errors would pile up."""
+        fed = {node.output for node in layers}
+        for node in graph.nodes:
+            if any(x.tensor in fed for x in node.inputs):
+                fed.update(node.outputs)
+        return {
+            state.current: any(map(_computes, self.readers[state.current]))
+            for state in graph.states
+            if state.next.tensor in fed and state.next.dtype == FLOAT32
+        }
+
+
+def keeps_values(node: Node) -> bool:
+    """Whether every element of its result is one of its operands', or zero."""
+    match node.op:
+        case Map(Input()) | Pool(fold="max", finish=Input()):
+            return True
+        case Assemble(fill=fill):
+            return not fill
+    return False
+
+
+def _computes(node: Node) -> bool:
+    return isinstance(node.op, Map) and not node.op.is_copy
+
+
+def _has_integer_form(node: Node) -> bool:
+    return isinstance(node.op, Map | Pool | SumPixels | Softmax | Assemble) and node.output.type.dtype == FLOAT32
