@@ -16,8 +16,8 @@ from nncc_runtime.types import FLOAT32, INT8, INT32, INT64, Array, highest, lowe
 
 from .. import passes
 from ..ir import Graph, Node, View
-from ..passes.integers import unquantized_convolution
 from ..passes.maps import add_map
+from ..passes.products import scaled_sums
 from ..passes.rewriting import Rewriter, rewriting
 
 MOST_OPERATIONS = 48
@@ -55,7 +55,7 @@ class Fixed:
 
 def find_gates(graph: Graph) -> None:
     """Among the maps that the ordinary integer layers leave."""
-    passes.apply(graph, passes.PASSES["integers"], rewriting(unquantized_convolution), rewriting(_fixed_point_map))
+    passes.apply(graph, passes.PASSES["integers"], rewriting(scaled_sums), rewriting(_fixed_point_map))
 
 
 def _fixed_point_map(r: Rewriter, node: Node) -> View | None:

@@ -65,6 +65,12 @@ class View:
     def scale(self) -> Array | None:
         return None if self.tensor.scale is None else self.layout.on(self.tensor.scale)
 
+    @property
+    def distinct(self) -> "View":
+        """With one element left of each axis that only repeats."""
+        shape = tuple(size if stride else min(size, 1) for size, stride in zip(self.shape, self.layout.strides))
+        return replace(self, layout=replace(self.layout, shape=shape))
+
     def transpose(self, order: Sequence[int]) -> "View":
         return replace(self, layout=self.layout.transpose(order))
 

@@ -3,7 +3,19 @@
 from collections.abc import Callable
 
 from ..ir import Graph, verify
-from . import epilogues, fusion, integers, layouts, maps, pieces, reductions
+from . import (
+    epilogues,
+    fusion,
+    integers,
+    layouts,
+    maps,
+    movement,
+    pieces,
+    polynomials,
+    products,
+    reductions,
+    small_constants,
+)
 from .dead_channels import remove_dead_channels
 from .loops import trim_bodies
 from .rewriting import rewriting
@@ -16,7 +28,6 @@ _SIMPLIFY = (
     epilogues.fold_into_conv,
     epilogues.fold_into_pool,
     pieces.clamp_pieces,
-    reductions.integer_product,
 )
 _FIND_INTEGERS = (
     integers.convolution,
@@ -27,6 +38,9 @@ _FIND_INTEGERS = (
     integers.pool,
     integers.assemble,
     integers.quantize_pieces,
+    movement.index_integers,
+    movement.join_integers,
+    reductions.integer_reduction,
 )
 
 BEFORE_INTEGERS = (trim_bodies, rewriting(*_SIMPLIFY, maps.inline_within_quantization), trim_bodies)
@@ -35,9 +49,16 @@ BEFORE_INTEGERS = (trim_bodies, rewriting(*_SIMPLIFY, maps.inline_within_quantiz
 PASSES: dict[str, Callable[[Graph], None]] = {
     "trim bodies": trim_bodies,
     "integers": rewriting(*_SIMPLIFY, *_FIND_INTEGERS, maps.inline_within_quantization),
+    "fixed point": rewriting(
+        *_SIMPLIFY,
+        *_FIND_INTEGERS,
+        products.scaled_sums,
+        small_constants.shrink_constants,
+        polynomials.fixed_point_map,
+        maps.inline_within_quantization,
+    ),
     "simplify": rewriting(
         *_SIMPLIFY,
-        integers.unquantized_convolution,
         maps.inline,
         reductions.fold_into_finish,
         layouts.map_channels_last,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, literal
+from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, literal
 from nncc_runtime.ops import Assemble, Conv, Map, Pool, Softmax, SumPixels
 from nncc_runtime.types import FLOAT32, INT8, INT32, INT64, UINT8, Array
 
@@ -12,6 +12,7 @@ from ..ir import Node, View
 from . import fixed_point
 from .epilogues import first_steps
 from .maps import add_map
+from .products import is_worth_centring
 from .quantization import Dequantized, Quantization, as_int8, without_clamps
 from .rewriting import Rewriter
 
@@ -19,29 +20,14 @@ from .rewriting import Rewriter
 def convolution(r: Rewriter, node: Node) -> View | None:
     for first in first_steps(r, node, Conv):
         x, y = Dequantized.behind(r, first.layer.inputs[0]), Quantization.of(first.step, "quantize")
-        if x and y and (conv := fixed_point.integer_conv(first.op, x.quantization, y)):
+        if (
+            x
+            and y
+            and not is_worth_centring(first.op)
+            and (conv := fixed_point.integer_conv(first.op, x.quantization, y))
+        ):
             return first.fold(r, conv, x.integers(r), step=y.declared)
     return None
-
-
-def unquantized_convolution(r: Rewriter, node: Node) -> View | None:
-    """A layer whose result stays in float still multiplies in integers."""
-    op = node.op
-    if not isinstance(op, Conv) or not (x := Dequantized.behind(r, node.inputs[0])):
-        return None
-    if op.filters.scale is None or not (conv := fixed_point.integer_conv(op, x.quantization, None)):
-        return None
-    unit = op.filters.scale * np.float32(x.quantization.scale)
-    conv, rest = fixed_point.with_whole_bias(conv, op.filters.bias, unit)
-
-    def finish(total: Expr, scale: Expr, bias: Expr) -> Expr:
-        value = total.cast(FLOAT32) * scale + bias if rest.any() else total.cast(FLOAT32) * scale
-        value = apply("max", value, op.low) if op.low > -np.inf else value
-        return apply("min", value, op.high) if op.high < np.inf else value
-
-    return r.map(
-        finish, r.add(conv, x.integers(r)), r.constant(unit), r.constant(rest) if rest.any() else r.full((), 0, FLOAT32)
-    )
 
 
 def softmax(r: Rewriter, node: Node) -> View | None:

@@ -31,6 +31,8 @@ def fold_padding(r: Rewriter, node: Node) -> View | None:
         return None
     (pad, padder), (x, *others) = found, node.inputs
     order = _axis_order(x)
+    if isinstance(op, Conv) and op.is_integer and not op.window.is_padded and pad.fill is not None:
+        op = replace(op, pad_value=int(pad.fill))
     if pad.fill != (op.pad_value if isinstance(op, Conv) else op.fill(x.dtype)) or len(pad.corners) > 1 or not order:
         return None
     piece = padder.inputs[0].layout

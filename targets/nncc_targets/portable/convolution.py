@@ -1,13 +1,14 @@
 """Inner loops of convolutions in C: tiles of accumulators that stay in registers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nncc_runtime.formats import Blocked
+from nncc_runtime.formats.base import split_filters
 from nncc_runtime.ops import Conv
-from nncc_runtime.types import FLOAT32, INT8, INT32, DType, ceil_div, highest, lowest
+from nncc_runtime.types import FLOAT32, INT8, INT32, UINT8, DType, ceil_div, highest, lowest
 
 from ..csyntax import c_number, c_type
 from ..kernel import Kernel, Site
@@ -40,6 +41,8 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
                 (MatrixTile(walk, target, n, scaled, b, 2 if n * b > 8 else 4) for n, b in sizes), key=_best_cycles
             )
             tiles += [fastest, MatrixTile(walk, target, 1, scaled, 2, 1)]
+            if (scaled or op.is_integer) and _has_int4_steps(op):
+                tiles += [replace(tile, nibbles=True) for tile in tiles[-2:]]
     return [kernel for tile in sorted(tiles, key=lambda t: (t.scaled, t.granule)) for kernel in tile.kernels()]
 
 
@@ -56,6 +59,12 @@ def _has_int8_steps(op: Conv) -> bool:
     return bool(steps.min() >= lowest(INT8) and steps.max() <= highest(INT8))
 
 
+def _has_int4_steps(op: Conv) -> bool:
+    """Whether pairs of filters can share their bytes."""
+    steps, _ = split_filters(op.filters, scaled=not op.is_integer)
+    return op.outputs // op.groups % 2 == 0 and bool(steps.dtype == INT8 and -8 <= steps.min() <= steps.max() < 8)
+
+
 @dataclass(frozen=True)
 class CTile(Inner):
     """What the tiles share: the arrays of the `Blocked` format, and the epilogue."""
@@ -63,13 +72,14 @@ class CTile(Inner):
     scaled: bool
     block: int
     unroll: int
+    nibbles: bool = False
 
     template = ""
 
     @cached_property
     def format(self) -> Blocked:
         op = self.walk.op
-        return Blocked(op.filters.weights.shape, op.groups, self.block, self.scaled)
+        return Blocked(op.filters.weights.shape, op.groups, self.block, self.scaled, self.nibbles)
 
     @property
     def taps(self) -> int:
@@ -88,7 +98,12 @@ class CTile(Inner):
             "scale": filters.scale if self.scaled else None,
         }
         extras = {name: part.dtype for name, part in parts.items() if part is not None}
-        return {"weights": INT8 if self.scaled else filters.weights.dtype, "bias": filters.bias.dtype, **extras}
+        weights = UINT8 if self.nibbles else INT8 if self.scaled else filters.weights.dtype
+        return {"weights": weights, "bias": filters.bias.dtype, **extras}
+
+    def weight(self, index: int) -> str:
+        """C for a weight, counted from the pointer `w`."""
+        return f"(w[{index // 2}] {'>> 4' if index % 2 else '& 15'}) - 8" if self.nibbles else f"w[{index}]"
 
     def start(self, channel: str) -> str:
         return "0.0f" if self.scaled else f"bias[{channel}]"
@@ -110,7 +125,8 @@ class CTile(Inner):
         parameters += [f"const {c_type(dtype)} *{name}" for name, dtype in self.arrays.items()]
         body = render("portable", self.template, tile=self, walk=self.walk, unit=unit)
         routine = unit.routine(self.name, ", ".join(parameters), body, qualifier=unit.macro("NOINLINE"))
-        arrays = (f"{name} + channel" + f" * {self.taps}" * (name == "weights") for name in self.arrays)
+        step = " / 2" * self.nibbles + f" * {self.taps}"
+        arrays = (f"{name} + channel" + step * (name == "weights") for name in self.arrays)
         return f"{routine}(result, windows, count, {', '.join(arrays)});"
 
     @property
@@ -138,7 +154,8 @@ class MatrixTile(CTile):
         costs, rows = self.target.costs, self.granule
 
         def tile(width: int) -> float:
-            step = rows * width * self._mac_cycles + (rows + width) * costs.load + 2 * width * self.scaled
+            step = rows * width * self._mac_cycles + (rows + width) * costs.load
+            step += 2 * width * (self.scaled + self.nibbles)
             return (
                 self.taps * (step + (costs.loop + 1) / self.unroll)
                 + rows * width * self._finish_cycles
@@ -151,7 +168,11 @@ class MatrixTile(CTile):
     def code_bytes(self) -> int:
         widths = self.block * (self.pass_outputs >= self.block) + self.pass_outputs % self.block
         steps = self.unroll + self.taps % self.unroll
-        return 160 + widths * (steps * (self.granule * 10 + 8) + self.granule * 40) + 96 * bool(self.staged)
+        return (
+            160
+            + widths * (steps * (self.granule * 10 + 8 + 8 * self.nibbles) + self.granule * 40)
+            + 96 * bool(self.staged)
+        )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nncc_runtime.ops import Axis, Conv, Filters
 from nncc_runtime.ops.base import require
-from nncc_runtime.types import FLOAT32, Array, Shape, ceil_div
+from nncc_runtime.types import FLOAT32, INT8, INT16, INT32, Array, Shape, ceil_div
 
 from ...errors import UnsupportedError
 from ...ir import Builder, View
@@ -18,6 +18,13 @@ from ..registry import operator
 from .windows import Plane, channels_first, channels_last, patches, window_axes
 
 _MOST_PHASES = 4096
+
+
+def suits_filters(x: View, weights: View, taps: int) -> bool:
+    """Whether `Conv` can multiply them: floats, or int8 by int32 that holds 9 bits, with no sum that overflows."""
+    if weights.data is None or not weights.layout.size:
+        return False
+    return x.dtype == FLOAT32 or ((x.dtype, weights.dtype) == (INT8, INT32) and taps <= 2**16)
 
 
 def constant_filters(weights: View, kernel: Sequence[int]) -> Filters:
@@ -29,6 +36,8 @@ def constant_filters(weights: View, kernel: Sequence[int]) -> Filters:
         steps = weights.scale.reshape(count, -1)
         scale = steps[:, 0] if (steps == steps[:, :1]).all() else None
     data = np.ascontiguousarray(weights.data).reshape(count, *kernel, -1)
+    if data.dtype == INT32:
+        return Filters(data.astype(INT8 if np.array_equal(data, data.astype(INT8)) else INT16), np.zeros(count, INT32))
     return Filters(data, np.zeros(count, FLOAT32), scale=scale)
 
 
@@ -61,7 +70,7 @@ def convolve(b: Builder, x: View, w: View, bias: View | None, axes: Sequence[Axi
         return b.map(lambda y, bias: y + bias, y, bias) if bias else y
 
     plane = Plane(images, axes)
-    if plane.exists and w.data is not None and w.layout.size and x.dtype == FLOAT32:
+    if plane.exists and suits_filters(x, w, depth * math.prod(kernel)):
         window = plane.window
         filters = constant_filters(channels_last(w), (window.rows.kernel, window.columns.kernel))
         return plane.leave(b, add_bias(b.add(Conv(window, filters, groups), plane.enter(b, x))))
@@ -69,7 +78,7 @@ def convolve(b: Builder, x: View, w: View, bias: View | None, axes: Sequence[Axi
     outputs = [axis.outputs for axis in axes]
     taps = b.reshape(patches(b, x, axes, 0), (images, groups, 1, depth, *outputs, *kernel))
     weights = b.reshape(w, (groups, count // groups, depth, *[1] * len(axes), *kernel))
-    y = b.reduce("add", lambda x, w: x * w, [taps, weights], [3, *range(4 + len(axes), taps.rank)])
+    y = b.reduce("add", lambda x, w: x.cast(w.dtype) * w, [taps, weights], [3, *range(4 + len(axes), taps.rank)])
     return channels_first(add_bias(channels_last(b.reshape(y, (images, count, *outputs)))))
 
 

@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from nncc_runtime.layout import Layout
 from nncc_runtime.ops import Axis, Conv, Window
 from nncc_runtime.ops.base import require
-from nncc_runtime.types import FLOAT32, FLOAT64
+from nncc_runtime.types import FLOAT64
 
 from ...ir import Builder, View
 from ..context import Context
 from ..registry import operator
-from .convolution import constant_filters
+from .convolution import constant_filters, suits_filters
 
 Labels = Sequence[Hashable]
 
@@ -48,6 +50,11 @@ class _Factor:
         wanted = set(labels)
         return sorted((label for label in self.labels if label in wanted), key=lambda label: -abs(strides[label]))
 
+    def is_blocked(self, summed: Labels) -> bool:
+        """Whether it is quantised with a scale that varies within a sum. `Conv` would hold it as floats."""
+        scale = self.view.scale
+        return scale is not None and bool(np.ptp(scale, tuple(map(self.labels.index, summed))).any())
+
     def arranged(self, b: Builder, labels: Labels) -> View:
         order = [self.labels.index(label) for label in labels if label in self.labels]
         return b.reshape(self.view.transpose(order), self.sizes(labels))
@@ -69,15 +76,16 @@ def _product(b: Builder, x: _Factor, y: _Factor, kept: set[Hashable]) -> _Factor
     require(x.sizes(shared) == y.sizes(shared), f"axes of sizes {x.sizes(shared)} and {y.sizes(shared)} do not match")
     labels = list(dict.fromkeys([*x.labels, *y.labels]))
     summed = [label for label in labels if label not in kept]
-    if summed and set(summed) <= set(shared) and x.view.dtype == FLOAT32 and x.view.layout.size and y.view.layout.size:
-        if y.view.data is not None:
-            return _dense(b, x, y, summed)
-        if x.view.data is not None:
-            return _dense(b, y, x, summed)
+    if summed and set(summed) <= set(shared) and x.view.layout.size and y.view.layout.size:
+        for values, weights in ((x, y), (y, x)):
+            if suits_filters(values.view, weights.view, math.prod(x.sizes(summed))) and not weights.is_blocked(summed):
+                return _dense(b, values, weights, summed)
     factors = [x.arranged(b, labels), y.arranged(b, labels)]
     if not summed:
-        return _Factor.of(b.map(lambda p, q: p * q, *factors), labels)
-    return _Factor.of(b.reduce("add", lambda p, q: p * q, factors, [labels.index(label) for label in summed]), labels)
+        return _Factor.of(b.map(lambda p, q: p.cast(q.dtype) * q, *factors), labels)
+    return _Factor.of(
+        b.reduce("add", lambda p, q: p.cast(q.dtype) * q, factors, [labels.index(label) for label in summed]), labels
+    )
 
 
 def _dense(b: Builder, x: _Factor, weights: _Factor, summed: Labels) -> _Factor:

@@ -39,6 +39,10 @@ _FUNCTIONS: dict[str, Formula] = {
 }
 
 
+Prepare = Callable[[Builder, View], View]
+"""What is done to the hidden state before it is multiplied."""
+
+
 @dataclass(frozen=True)
 class Cell:
     """The parameters of one direction. The rows of its weights and biases are those of each gate in turn."""
@@ -49,11 +53,13 @@ class Cell:
     biases: tuple[View, View]
     functions: Sequence[Formula]
     clip: float | None
+    prepare: Prepare | None
 
     def sums(self, b: Builder, gates: range, x: View | None, h: View | None) -> list[View]:
         """`W x + R h` and their biases, for each of a run of gates. Either term may be left out."""
         hidden = self.weights[1].shape[1]
         rows = range(gates.start * hidden, gates.stop * hidden)
+        h = self.prepare(b, h) if h and self.prepare else h
         sides = [side for side, operand in enumerate((x, h)) if operand]
         operands = [operand for operand in (x, h) if operand]
         weights = [self.weights[side].slice(0, rows) for side in sides]
@@ -157,7 +163,7 @@ def lstm(
 
 @dataclass(frozen=True)
 class Recurrence:
-    """The attributes that all three operators have."""
+    """The attributes that all three operators have, and a hook for quantised ones."""
 
     activation_alpha: Sequence[float] = ()
     activation_beta: Sequence[float] = ()
@@ -166,6 +172,7 @@ class Recurrence:
     direction: str = "forward"
     hidden_size: int | None = None
     layout: int = 0
+    prepare: Prepare | None = None
 
     @staticmethod
     def of(attributes: dict[str, object]) -> "Recurrence":
@@ -206,7 +213,7 @@ class Recurrence:
             both = element(b, bias, index)
             biases = both.slice(0, range(rows)), both.slice(0, range(rows, 2 * rows))
             own = functions[index * len(defaults) :]
-            cell = Cell(index, (element(b, w, index), element(b, r, index)), biases, own, self.clip)
+            cell = Cell(index, (element(b, w, index), element(b, r, index)), biases, own, self.clip, self.prepare)
             ordered = backwards if index or self.direction == "reverse" else lambda sequence: sequence
             first = [element(b, start, index) for start in starts]
             step = functools.partial(_step, update, cell)
