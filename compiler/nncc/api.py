@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -106,6 +106,8 @@ def compile(model: Model, **settings: Any) -> Compiled:
     """Compiles an ONNX file or model. The keywords are the fields of `Options`. Bad input raises `NnccError`."""
     options = Options(**settings)
     target = find_target(options.target)
+    if options.weight_format != "auto":
+        target = replace(target, weight_format=options.weight_format)
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
     name = checked_name(options.name) if options.name is not None else name_for(path.stem if path else "model")
     proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))

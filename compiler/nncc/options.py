@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from nncc_targets.target import WeightFormat
+
 from .errors import NnccError
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class Options:
 
     optimize: Goal = "balanced"
     allocator: Allocator = "auto"
+    weight_format: WeightFormat = "auto"
     ram: int | None = None
     flash: int | None = None
     external_ram: int | None = None
@@ -57,6 +60,6 @@ class Options:
             raise NnccError("--calibration does nothing by itself. Add --quantize int8 or --prune.")
         if self.project not in (None, *get_args(Project)):
             raise NnccError(f"--project: {self.project!r} is not one of {', '.join(get_args(Project))}.")
-        for option, choices in (("optimize", get_args(Goal)), ("allocator", get_args(Allocator))):
-            if getattr(self, option) not in choices:
-                raise NnccError(f"--{option}: {getattr(self, option)!r} is not one of {', '.join(choices)}.")
+        for option, kind in (("optimize", Goal), ("allocator", Allocator), ("weight_format", WeightFormat)):
+            if (value := getattr(self, option)) not in (choices := get_args(kind)):
+                raise NnccError(f"--{option.replace('_', '-')}: {value!r} is not one of {', '.join(choices)}.")

@@ -1,18 +1,17 @@
 """The facts of a compile, as `report.json` holds them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
-
-import numpy as np
 
 from nncc_runtime.data import Spec
 from nncc_runtime.ops import Control, conv_of
 from nncc_runtime.program import Layer
 from nncc_targets import Kernel, Target
+from nncc_targets.sparse.strips import is_sparse
 
 from .backends.c import arena_size
 from .ir import Graph
-from .planner import Plan
+from .planner import Plan, site_of
 from .version import __version__
 
 Report = dict[str, Any]
@@ -26,9 +25,9 @@ def count_weights(graph: Graph) -> int:
 
 def build_report(plan: Plan, name: str, target: Target, model_hash: str, original_weights: int) -> Report:
     program = plan.program
-    layers = _layers(plan)
+    layers = _layers(plan, target)
     convs = [conv for part in plan.walk() for x in part.program.layers if (conv := conv_of(x.op))]
-    nonzero = sum(int(np.count_nonzero(conv.filters.weights)) for conv in convs)
+    nonzero = sum(conv.filters.nonzeros for conv in convs)
     return {
         "format_version": FORMAT_VERSION,
         "nncc_version": __version__,
@@ -57,16 +56,32 @@ def describe_port(spec: Spec) -> Report:
     return {"name": spec.name, "dtype": spec.type.dtype.name, "shape": list(spec.type.shape), **quantization}
 
 
-def _layers(plan: Plan) -> list[Report]:
+def _layers(plan: Plan, target: Target) -> list[Report]:
     """A loop or a branch counts all that it runs, and lists it, for one trip, under `layers`."""
-    layers = [_layer(layer, kernel) for layer, kernel in zip(plan.program.layers, plan.kernels)]
+    layers = [
+        _layer(layer, kernel) | _weights(layer, kernel, target)
+        for layer, kernel in zip(plan.program.layers, plan.kernels)
+    ]
     for index, bodies in plan.bodies.items():
         op, entry = plan.program.layers[index].op, layers[index]
         assert isinstance(op, Control)
-        inner = [layer for body in bodies for layer in _layers(body)]
+        inner = [layer for body in bodies for layer in _layers(body, target)]
         busiest = max(inner, key=lambda layer: layer["macs"], default=entry)
-        entry |= {key: busiest[key] for key in ("runs_on", "weight_format")} | {"repeats": op.repeats, "layers": inner}
+        entry |= {key: busiest[key] for key in ("runs_on", "weight_format", "sparsity", "passed_over")}
+        entry |= {"repeats": op.repeats, "layers": inner}
     return layers
+
+
+def _weights(layer: Layer, kernel: Kernel, target: Target) -> Report:
+    """The share of its weights that are zero, and the fastest kernel in each other format that `auto` would weigh."""
+    if not (conv := conv_of(layer.op)) or not kernel.format:
+        return {"sparsity": 0.0, "passed_over": {}}
+    fastest: Report = {}
+    if is_sparse(conv) or target.weight_format not in ("auto", "dense"):
+        for other in sorted(replace(target, weight_format="auto").candidates(site_of(layer)), key=lambda k: k.cycles):
+            if other.format and other.format.family != kernel.format.family:
+                fastest.setdefault(other.format.family, {"cycles": other.cycles, "weight_bytes": other.weight_bytes})
+    return {"sparsity": 1 - conv.filters.nonzeros / max(1, conv.filters.weights.size), "passed_over": fastest}
 
 
 def _layer(layer: Layer, kernel: Kernel) -> Report:

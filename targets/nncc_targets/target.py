@@ -6,12 +6,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from nncc_runtime.npu import Hardware
 
 from .kernel import Kernel, Site
 from .settings import SettingError, build, merged
+
+WeightFormat = Literal["auto", "dense", "list", "columns", "rle", "index"]
 
 FORMAT_VERSION = 1
 """Of a target's .toml file."""
@@ -51,6 +53,8 @@ class Target:
     """None if the code runs on any core."""
     cache_line: int = 0
     """Of the data cache, in bytes; 0 without one."""
+    weight_format: WeightFormat = "auto"
+    """The one that all layers must use, if not "auto"."""
     hardware: Hardware | None = None
     """The accelerator on the core's bus, if there is one."""
     trips: int = field(default=1, metadata={"setting": False})
@@ -65,8 +69,10 @@ class Target:
         """Every kernel that could serve `site`. There is at least one."""
         if self.hardware:
             return [*importlib.import_module(f"{__package__}.npu").kernels(site, self), *self.host.candidates(site)]
-        families = (importlib.import_module(f"{__package__}.{family}") for family in self.kernels)
-        return [kernel for family in families for kernel in family.kernels(site, self)]
+        families = (importlib.import_module(f"{__package__}.{family}") for family in (*self.kernels, "sparse"))
+        found = [kernel for family in families for kernel in family.kernels(site, self)]
+        forced = [k for k in found if self.weight_format in (k.format.names if k.format else (k.name,))]
+        return forced or found
 
 
 @cache

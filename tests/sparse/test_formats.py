@@ -56,6 +56,22 @@ def test_filters_survive_encoding_and_saving(pair):
     np.testing.assert_array_equal(loaded.bias, filters.bias, strict=True)
 
 
+@quick
+@given(formats_and_filters(), st.integers(-128, 127))
+def test_interleaved_lists_and_moved_biases_survive(pair, zero):
+    filters = filters_of(pair[1].weights)
+    format = Lists(filters.weights.shape, by="filter", page=255, interleaved=True, input_zero=zero)
+    decoded = format.decode(format.encode(filters))
+    np.testing.assert_array_equal(decoded.weights, filters.weights, strict=True)
+    np.testing.assert_array_equal(decoded.bias, filters.bias, strict=True)
+
+
+def test_interleaved_lists_hold_their_lengths():
+    filters = filters_of([[0, 5, -1], [0, 0, 0]])
+    arrays = Lists(filters.weights.shape, by="filter", interleaved=True).encode(filters)
+    assert arrays["entries"].tolist() == [2, 1, 5, 2, 255, 0, 0]
+
+
 @pytest.mark.parametrize("kind", [Lists, Columns, RunLengths])
 def test_scaled_floats_are_stored_as_bytes(kind):
     scale = np.float32([0.5, 0.1])

@@ -78,9 +78,11 @@ class _Bench:
         return self.add(layer, self.target.candidates(site_of(layer))[-1])
 
 
-def run_every_kernel(target_name, op, inputs, placement=Placement(), keep=lambda kernel: True, **build):
+def run_every_kernel(
+    target_name, op, inputs, placement=Placement(), keep=lambda kernel: True, weight_format="auto", **build
+):
     """Checks each against the operation's NumPy meaning, and against its stated stack. Gives the kernels."""
-    target = built_in_targets()[target_name]
+    target = replace(built_in_targets()[target_name], weight_format=weight_format)
     bench, band = _Bench(target, placement), placement.band
     types = [TensorType(x.dtype, x.shape) for x in inputs]
     result, rows = op.result_type(*types), op.row_count(*types)

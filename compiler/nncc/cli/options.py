@@ -7,6 +7,8 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from nncc_targets.target import WeightFormat
+
 from ..options import Allocator, Goal, Project, Quantize
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -66,6 +68,13 @@ compile_options = _together(
         default="auto",
         show_default=True,
         help="How to place tensors.",
+    ),
+    click.option(
+        "--weight-format",
+        type=click.Choice(get_args(WeightFormat)),
+        default="auto",
+        show_default=True,
+        help="How to store weights. `index` is `list` with the kernels that skip zero activations.",
     ),
     click.option("--ram", type=size, help="A budget for the arena and the stack, such as 64K."),
     click.option("--flash", type=size, help="A budget for code and weights, such as 256K."),

@@ -15,6 +15,11 @@ class FilterFormat(Record):
     family: ClassVar[str] = "dense"
     """The name that `--weight-format` and the report know it by."""
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The values of `--weight-format` that allow it."""
+        return (self.family,)
+
     def encode(self, filters: Filters) -> dict[str, Array]:
         """The one-dimensional arrays that the firmware holds, by the names that its kernel uses."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..ops import Axis, Window
-from ..types import Array, ceil_div
+from ..types import INT8, UINT8, Array, ceil_div
 from .sparse import SparseFormat, compress, expand, line_numbers
 
 
@@ -37,6 +37,13 @@ class Lists(SparseFormat):
 
     by: Literal["channel", "filter"] = "channel"
     page: int = 256
+    interleaved: bool = False
+    """Whether all are bytes of one array `entries`: each page's length, then its indices and values in pairs.
+    A zero byte follows the last page."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("list", "index") if self.by == "channel" else ("list",)
 
     @property
     def span(self) -> int:
@@ -60,10 +67,26 @@ class Lists(SparseFormat):
             mirrored = weights.reshape(self.groups, -1, *self.shape[1:])[:, :, ::-1, ::-1]
             lists = mirrored.swapaxes(1, 4).reshape(-1, self.span)
         paged = np.pad(lists, [(0, 0), (0, self.pages * self._width - self.span)]).reshape(-1, self._width)
-        return dict(zip(("lengths", "indices", "values"), compress(paged)))
+        lengths, indices, values = compress(paged)
+        if not self.interleaved:
+            return {"lengths": lengths, "indices": indices, "values": values}
+        assert lengths.itemsize == indices.itemsize == values.itemsize == 1
+        pairs = np.column_stack([indices, values.view(UINT8)]).reshape(-1)
+        starts = 2 * np.append(0, np.cumsum(lengths, dtype=np.int64))
+        return {"entries": np.insert(pairs, starts, np.append(lengths, 0))}
+
+    def parts(self, arrays: dict[str, Array]) -> tuple[Array, Array, Array]:
+        """The lengths, indices and values, however they are stored."""
+        if not self.interleaved:
+            return arrays["lengths"], arrays["indices"], arrays["values"]
+        entries, starts = arrays["entries"], [0]
+        while starts[-1] < len(entries) - 1:
+            starts.append(starts[-1] + 1 + 2 * int(entries[starts[-1]]))
+        pairs = np.delete(entries, starts)
+        return entries[starts[:-1]], pairs[::2], pairs.view(INT8)[1::2]
 
     def decode_weights(self, arrays: dict[str, Array]) -> Array:
-        paged = expand(arrays["lengths"], arrays["indices"], arrays["values"], self._width)
+        paged = expand(*self.parts(arrays), self._width)
         lists = paged.reshape(-1, self.pages * self._width)[:, : self.span]
         if self.by == "filter":
             return self.from_matrix(lists)
@@ -75,11 +98,12 @@ class Lists(SparseFormat):
         """The weights of lists by channel, as an index engine reads them."""
         assert self.by == "channel"
         count, rows, columns, channels = self.shape
-        channel, page = np.divmod(line_numbers(arrays["lengths"]), self.pages)
+        lengths, indices, values = self.parts(arrays)
+        channel, page = np.divmod(line_numbers(lengths), self.pages)
         filters = count // self.groups
-        row, column, member = np.unravel_index(page * self.page + arrays["indices"], (rows, columns, filters))
+        row, column, member = np.unravel_index(page * self.page + indices, (rows, columns, filters))
         row, column = weight_indices(window.rows)[row], weight_indices(window.columns)[column]
-        return ListedWeights(channel, channel // channels * filters + member, row, column, arrays["values"])
+        return ListedWeights(channel, channel // channels * filters + member, row, column, values)
 
 
 def centre(axis: Axis) -> int:

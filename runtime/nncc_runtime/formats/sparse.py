@@ -21,6 +21,8 @@ class SparseFormat(FilterFormat):
     groups: int = 1
     scaled: bool = field(default=False, kw_only=True)
     """Whether float weights are stored as int8, beside an array `scale`."""
+    input_zero: int = field(default=0, kw_only=True)
+    """The stored biases suit sums over the input less this, so that a kernel may skip the inputs that equal it."""
 
     def encode_weights(self, weights: Array) -> dict[str, Array]:
         raise NotImplementedError
@@ -33,11 +35,13 @@ class SparseFormat(FilterFormat):
         known = _ENCODED.setdefault(filters, {})
         if self not in known:
             weights, others = split_filters(filters, self.scaled)
+            others["bias"] = _moved(filters.bias, weights, self.input_zero)
             known[self] = self.encode_weights(weights) | others
         return known[self]
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
-        return join_filters(self.decode_weights(arrays), arrays)
+        weights = self.decode_weights(arrays)
+        return join_filters(weights, arrays | {"bias": _moved(arrays["bias"], weights, -self.input_zero)})
 
     @property
     def taps(self) -> int:
@@ -51,6 +55,10 @@ class SparseFormat(FilterFormat):
     def from_matrix(self, matrix: Array) -> Array:
         count, rows, columns, channels = self.shape
         return matrix.reshape(count, columns, rows, channels).transpose(0, 2, 1, 3)
+
+
+def _moved(bias: Array, weights: Array, zero: int) -> Array:
+    return (bias + zero * weights.sum(axis=(1, 2, 3), dtype=np.int64)).astype(bias.dtype) if zero else bias
 
 
 def narrowest(values: Array, most: int | None = None) -> Array:

@@ -9,7 +9,7 @@ from ..types import Array, TensorType
 
 @dataclass(frozen=True, eq=False)
 class Op(Record):
-    mnemonic: ClassVar[str]
+    mnemonic: ClassVar[str] = ""
 
     @property
     def label(self) -> str:

@@ -37,6 +37,22 @@ class Filters(Record):
         return np.asarray(np.abs(self.weights, dtype=np.float64).reshape(len(self.weights), -1).sum(axis=1))
 
     @cached_property
+    def nonzeros_by_filter(self) -> Array:
+        return np.asarray(np.count_nonzero(self.weights, axis=(1, 2, 3)))
+
+    @property
+    def nonzeros(self) -> int:
+        return int(self.nonzeros_by_filter.sum())
+
+    @cached_property
+    def has_int8_steps(self) -> bool:
+        """Whether float weights are int8 times a scale."""
+        if self.scale is None:
+            return False
+        steps = np.rint(self.weights / self.scale[:, None, None, None])
+        return bool(steps.min() >= lowest(INT8) and steps.max() <= highest(INT8))
+
+    @cached_property
     def least_weights(self) -> Array:
         return np.asarray(self.weights.min(axis=(1, 2, 3)))
 

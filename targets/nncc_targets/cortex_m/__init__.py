@@ -5,7 +5,7 @@ from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, SumPixels
 from ..kernel import Kernel, Site
 from ..strips import Walk
 from ..target import Target
-from . import add, depthwise, floats, matrix, pool, winograd
+from . import add, depthwise, floats, matrix, pool, sparse, winograd
 
 
 def kernels(site: Site, target: Target) -> list[Kernel]:
@@ -15,7 +15,8 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
         case Conv(is_integer=True, is_depthwise=True, filters=Filters(shift=None)):
             return depthwise.kernels(Walk(site), target)
         case Conv(is_integer=True, filters=Filters(shift=None)):
-            return matrix.kernels(Walk(site), target) + winograd.kernels(site, target)
+            walk = Walk(site)
+            return matrix.kernels(walk, target) + winograd.kernels(site, target) + sparse.kernels(walk, target)
         case QuantizedAdd():
             return add.kernels(site, target)
         case Pool():

@@ -69,6 +69,16 @@ class Assembly:
         self.lines.append(f"{label}:")
         self._after_access = False
 
+    def switch(self, register: str, labels: Sequence[int]) -> None:
+        """Jumps forwards to the label that `register` numbers."""
+        table = self.label()
+        self(f"tbh [pc, {register}, lsl #1]")
+        self.place(table)
+        offsets = [f"({label}f - {table}b) / 2" for label in labels]
+        self.lines += [".short " + ", ".join(offsets[i : i + 6]) for i in range(0, len(offsets), 6)]
+        self.size += 2 * len(labels)
+        self.cycles += 2
+
     @contextmanager
     def loop(self, trips: float, condition: str = "ne") -> Iterator[None]:
         """Repeats the body while the flags that it leaves meet `condition`, which is `trips` times."""

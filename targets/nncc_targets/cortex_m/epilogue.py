@@ -3,8 +3,13 @@
 from .scheduling import Block, Value
 
 
+def index_operand(offset: int | str) -> str:
+    """Of an address: a number of bytes, or a register that holds it."""
+    return offset if isinstance(offset, str) else f"#{offset}"
+
+
 def store_int8(
-    block: Block, value: Value | str, shift: int, low: int, high: int, base: Value | str, offset: int
+    block: Block, value: Value | str, shift: int, low: int, high: int, base: Value | str, offset: int | str
 ) -> None:
     """Stores `clamp(value >> shift, low, high)`. The shift is free."""
     shifted = f", asr #{shift}" if shift else ""
@@ -20,4 +25,4 @@ def store_int8(
             block.do(compare, value)
             block.do(f"it {condition}")
             block.do(move, value)
-    block.do(f"strb {{}}, [{{}}, #{offset}]", value, base)
+    block.do(f"strb {{}}, [{{}}, {index_operand(offset)}]", value, base)

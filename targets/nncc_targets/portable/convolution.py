@@ -3,19 +3,18 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from nncc_runtime.formats import Blocked
 from nncc_runtime.formats.base import split_filters
 from nncc_runtime.ops import Conv
-from nncc_runtime.types import FLOAT32, INT8, INT32, UINT8, DType, ceil_div, highest, lowest
+from nncc_runtime.types import INT8, UINT8, DType, ceil_div
 
-from ..csyntax import c_number, c_type
+from ..csyntax import c_type
 from ..kernel import Kernel, Site
 from ..strips import Inner, Walk
 from ..target import Target
 from ..templating import render
 from ..unit import Unit
+from .epilogue import CEpilogue, scalings
 
 ADDRESS_REGISTERS = 3
 MOST_PIXELS = 6
@@ -30,7 +29,7 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
     registers = target.registers - ADDRESS_REGISTERS if op.is_integer else target.float_registers
     lengths = range(1, min(MOST_PIXELS, *walk.lines) + 1)
     tiles: list[CTile] = []
-    for scaled in {False, _has_int8_steps(op)}:
+    for scaled in scalings(op):
         if op.is_depthwise:
             shapes = [DepthwiseTile(walk, target, n, scaled, 1, 1) for n in lengths if n + 3 <= registers]
             shapes = [tile for tile in shapes if tile.granule == 1 or tile.is_unrolled]
@@ -50,15 +49,6 @@ def _best_cycles(tile: Inner) -> int:
     return tile.cycles(tile.strips()[-1])
 
 
-def _has_int8_steps(op: Conv) -> bool:
-    """Whether float weights are int8 times a scale."""
-    scale, weights = op.filters.scale, op.filters.weights
-    if scale is None:
-        return False
-    steps = np.rint(weights / scale[:, None, None, None])
-    return bool(steps.min() >= lowest(INT8) and steps.max() <= highest(INT8))
-
-
 def _has_int4_steps(op: Conv) -> bool:
     """Whether pairs of filters can share their bytes."""
     steps, _ = split_filters(op.filters, scaled=not op.is_integer)
@@ -66,10 +56,9 @@ def _has_int4_steps(op: Conv) -> bool:
 
 
 @dataclass(frozen=True)
-class CTile(Inner):
-    """What the tiles share: the arrays of the `Blocked` format, and the epilogue."""
+class CTile(CEpilogue):
+    """What the tiles share: the arrays of the `Blocked` format."""
 
-    scaled: bool
     block: int
     unroll: int
     nibbles: bool = False
@@ -84,10 +73,6 @@ class CTile(Inner):
     @property
     def taps(self) -> int:
         return int(self.walk.op.filters.weights[0].size)
-
-    @property
-    def sum_type(self) -> str:
-        return c_type(self.walk.op.filters.bias.dtype)
 
     @property
     def arrays(self) -> dict[str, DType]:
@@ -105,20 +90,6 @@ class CTile(Inner):
         """C for a weight, counted from the pointer `w`."""
         return f"(w[{index // 2}] {'>> 4' if index % 2 else '& 15'}) - 8" if self.nibbles else f"w[{index}]"
 
-    def start(self, channel: str) -> str:
-        return "0.0f" if self.scaled else f"bias[{channel}]"
-
-    def finish(self, unit: Unit, total: str, channel: str) -> str:
-        """C for the result of a sum."""
-        op = self.walk.op
-        if self.scaled:
-            total = f"{total} * scale[{channel}] + bias[{channel}]"
-        if op.filters.shift is not None:
-            total = f"{_saturating_shift(unit)}({total}, shift[{channel}])"
-        if op.filters.multiplier is not None:
-            total = f"{_rounding_multiply(unit)}({total}, multiplier[{channel}]) + {op.zero_point}"
-        return f"{_clamp(unit, op)}({total})"
-
     def compute(self, unit: Unit) -> str:
         out = self.walk.out
         parameters = [f"{c_type(out.dtype)} *restrict result", f"const {c_type(self.walk.x.dtype)} *x", "int32_t count"]
@@ -128,16 +99,6 @@ class CTile(Inner):
         step = " / 2" * self.nibbles + f" * {self.taps}"
         arrays = (f"{name} + channel" + step * (name == "weights") for name in self.arrays)
         return f"{routine}(result, windows, count, {', '.join(arrays)});"
-
-    @property
-    def _mac_cycles(self) -> float:
-        return self.target.costs.integer_mac if self.walk.op.is_integer else 2 * self.target.costs.float_op
-
-    @property
-    def _finish_cycles(self) -> float:
-        op, costs = self.walk.op, self.target.costs
-        clamps = 5 * (op.low > -np.inf) + 5 * (op.high < np.inf)
-        return (costs.requantize if op.is_integer else clamps + 3 * self.scaled) + costs.store + costs.load
 
 
 @dataclass(frozen=True)
@@ -154,12 +115,10 @@ class MatrixTile(CTile):
         costs, rows = self.target.costs, self.granule
 
         def tile(width: int) -> float:
-            step = rows * width * self._mac_cycles + (rows + width) * costs.load
+            step = rows * width * self.mac_cycles + (rows + width) * costs.load
             step += 2 * width * (self.scaled + self.nibbles)
             return (
-                self.taps * (step + (costs.loop + 1) / self.unroll)
-                + rows * width * self._finish_cycles
-                + 3 * costs.loop
+                self.taps * (step + (costs.loop + 1) / self.unroll) + rows * width * self.finish_cycles + 3 * costs.loop
             )
 
         whole, rest = divmod(self.pass_outputs, self.block)
@@ -197,7 +156,7 @@ class DepthwiseTile(CTile):
     def compute_cycles(self, pixels: int) -> float:
         costs, walk = self.target.costs, self.walk
         loads = walk.columns(self.granule) * walk.across.kernel + self.taps
-        tile = self.granule * (self.taps * self._mac_cycles + self._finish_cycles) + loads * costs.load
+        tile = self.granule * (self.taps * self.mac_cycles + self.finish_cycles) + loads * costs.load
         return (
             pixels / self.granule * self.pass_outputs * (tile + costs.loop * (2 if self.is_unrolled else self.taps))
             + 30
@@ -205,30 +164,3 @@ class DepthwiseTile(CTile):
 
     def code_bytes(self) -> int:
         return 256 + self.granule * 40 + (self.granule * 10 + 12) * (self.taps if self.is_unrolled else 1)
-
-
-def _rounding_multiply(unit: Unit) -> str:
-    body = "return (int32_t)(((int64_t)sum * multiplier + 0x80000000) >> 32);"
-    return unit.routine(
-        "requantize", "int32_t sum, int32_t multiplier", body, returns="int32_t", qualifier=unit.macro("INLINE")
-    )
-
-
-def _saturating_shift(unit: Unit) -> str:
-    body = """
-        const int32_t limit = INT32_MAX >> shift;
-        return sum > limit ? INT32_MAX : sum < ~limit ? INT32_MIN : (int32_t)((uint32_t)sum << shift);
-    """
-    return unit.routine("shift_left", "int32_t sum, int32_t shift", body, returns="int32_t")
-
-
-def _clamp(unit: Unit, op: Conv) -> str:
-    wide, narrow = INT32 if op.is_integer else FLOAT32, op.result_dtype
-    low, high = op.limits
-    lines = [
-        f"x = x {test} {c_number(limit, wide)} ? {c_number(limit, wide)} : x;\n"
-        for test, limit, open_end in (("<", low, lowest(wide)), (">", high, highest(wide)))
-        if limit != open_end
-    ]
-    body = "".join(lines) + f"return ({c_type(narrow)})x;"
-    return unit.routine("clamp", f"{c_type(wide)} x", body, returns=c_type(narrow), qualifier=unit.macro("INLINE"))

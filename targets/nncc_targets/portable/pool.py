@@ -1,8 +1,11 @@
 """Pooling."""
 
-from nncc_runtime.expr import Input
+from typing import Any
+
+from nncc_runtime.expr import Expr, Input
 from nncc_runtime.ops import Axis, Pool
 from nncc_runtime.ops.elementwise import identity
+from nncc_runtime.types import DType
 
 from ..csyntax import c_type, linear
 from ..kernel import Kernel, Site
@@ -33,22 +36,33 @@ def each_pixel(site: Site, body: str) -> str:
     return render("portable", "pool_pixels", body=body, **values)
 
 
+def _step(op: Pool, dtype: DType) -> Expr:
+    return folding(op.fold, Input(dtype, 0).cast(op.folded_dtype(dtype)), 1)
+
+
+def statements(unit: Unit, site: Site) -> dict[str, Any]:
+    """C that starts a `total`, folds a tap into it, and finishes it as the result at `y`, `x` and `c`."""
+    op, (x, *others) = site.op, site.inputs
+    assert isinstance(op, Pool)
+    dtype, step = op.folded_dtype(x.dtype), _step(op, x.dtype)
+
+    def fold(tap: str) -> str:
+        lines, value = scalars.statements(unit, step, [tap, "total"])
+        return f"{{\n{lines}\ntotal = {value};\n}}"
+
+    extras = [f"{o.row('y')}[{linear(('x', o.layout.strides[1]), ('c', o.layout.strides[2]))}]" for o in others]
+    finish, result = scalars.statements(unit, op.finish, ["total", *extras], "f")
+    start = f"{c_type(dtype)} total = {scalars.number(unit, identity(op.fold, dtype), dtype)};"
+    return {"start": start, "fold": fold, "finish": finish, "result": result}
+
+
 def kernels(site: Site, target: Target) -> list[Kernel]:
     op, costs = site.op, target.costs
     assert isinstance(op, Pool)
-    x, *others = site.inputs
-    dtype = op.folded_dtype(x.dtype)
-    step = folding(op.fold, Input(x.dtype, 0).cast(dtype), 1)
+    x, step = site.inputs[0], _step(op, site.inputs[0].dtype)
 
     def emit(unit: Unit) -> str:
-        def fold(tap: str) -> str:
-            lines, value = scalars.statements(unit, step, [tap, "total"])
-            return f"{{\n{lines}\ntotal = {value};\n}}"
-
-        extras = [f"{o.row('y')}[{linear(('x', o.layout.strides[1]), ('c', o.layout.strides[2]))}]" for o in others]
-        finish, result = scalars.statements(unit, op.finish, ["total", *extras], "f")
-        start = f"{c_type(dtype)} total = {scalars.number(unit, identity(op.fold, dtype), dtype)};"
-        values = {"start": start, "fold": fold, "finish": finish, "result": result, "unrolled": can_unroll(op)}
+        values = statements(unit, site) | {"unrolled": can_unroll(op)}
         return each_pixel(site, render("portable", "pool", op=op, x=x, out=site.output, **values))
 
     tap = scalars.cycles(step, costs) + (0 if can_unroll(op) else 2 * costs.loop)
