@@ -55,10 +55,11 @@ def _split_exponential(x: Expr) -> tuple[Expr, Expr]:
 
 @_define("exp", FLOAT32)
 def _exp(x: Expr) -> Expr:
-    k, q = _split_exponential(x.clamp(-104, 89))
-    # In two factors, since neither a subnormal result nor the largest has a normal power of two.
-    half = k >> 1
-    return (q + 1) * _power_of_two(half) * _power_of_two(k - half)
+    k, q = _split_exponential(x)
+    fraction, half = q + 1, k >> 1
+    # Near the ends it takes two factors, since neither a subnormal result nor the largest has a normal power of two.
+    extreme = where(x > 89, math.inf, where(x < -104, 0, fraction * _power_of_two(half) * _power_of_two(k - half)))
+    return where(abs(x) < 86, (fraction.bitcast(INT32) + (k << 23)).bitcast(FLOAT32), extreme)
 
 
 @_define("expm1", FLOAT32)

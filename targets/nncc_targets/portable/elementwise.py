@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nncc_runtime.expr import Input
+from nncc_runtime.expr import Expr, Input
 from nncc_runtime.layout import coalesce
 from nncc_runtime.ops import Map, QuantizedAdd
 from nncc_runtime.types import INT8, INT32
@@ -22,8 +22,12 @@ MOST_UNROLLED_CYCLES = 24
 
 def map_kernels(site: Site, target: Target) -> list[Kernel]:
     assert isinstance(site.op, Map)
-    expr, costs = site.op.expr, target.costs
-    operands = (*site.inputs, site.output)
+    return [kernel for expr in scalars.forms(site.op.expr) for kernel in _loops(site, target, expr)]
+
+
+def _loops(site: Site, target: Target, expr: Expr) -> list[Kernel]:
+    """A plain loop, and maybe an unrolled one."""
+    costs, operands = target.costs, (*site.inputs, site.output)
     read = sorted({leaf.index for leaf in expr.walk() if isinstance(leaf, Input)})
     row = Nest.over([x.layout for x in operands], slice(1, None), "i")
     outer, length, strides = row.split()

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from nncc_runtime.expr import Expr, Input, apply
@@ -28,8 +29,8 @@ def folding(fold: str, expr: Expr, inputs: int) -> Expr:
 def reduce_kernels(site: Site, target: Target) -> list[Kernel]:
     """The smallest, and the fastest."""
     reduction = _Reduction(site, target)
-    tiled = map(reduction.kernel, reduction.tilings())
-    return [reduction.kernel([1] * len(reduction.kept)), min(tiled, key=lambda kernel: kernel.cycles)]
+    plain = [1] * (len(reduction.kept) + 1)
+    return [reduction.kernel(plain), reduction.kernel(min([plain, *reduction.tilings()], key=reduction.cycles))]
 
 
 class _Reduction:
@@ -46,12 +47,23 @@ class _Reduction:
         self.outer = Nest.over([*layouts, site.output.layout], slice(1 if site.band else 0, rank), "i")
         self.inner = Nest.over(layouts, slice(rank, None), "k")
         self.kept = self.outer.counters
-        self.step_cycles = scalars.cycles(self.step, target.costs) - target.costs.load * (len(site.inputs) + 1)
+        self.work: dict[frozenset[int], float] = defaultdict(float)
+        """The cycles of one term, by the kept loops that they vary with. The rest of a tile shares them."""
+        for part in self.op.expr.walk():
+            steps = [self.outer.strides[leaf.index] for leaf in part.walk() if isinstance(leaf, Input)]
+            loops = frozenset(loop for strides in steps for loop, stride in enumerate(strides) if stride)
+            self.work[loops] += scalars.price(part, target.costs)
+
+    def term_cycles(self, tile: Sequence[int]) -> float:
+        """Of one term for each result in a tile."""
+        shared = sum(cycles * math.prod(tile[loop] for loop in loops) for loops, cycles in self.work.items())
+        is_fused = self.op.is_dot_product and self.op.expr.dtype.kind != "f"
+        return shared + (0 if is_fused else math.prod(tile) * scalars.price(self.step, self.target.costs))
 
     def tilings(self) -> list[Sequence[int]]:
         dtype = self.op.expr.dtype
-        room = self.target.float_registers // 2 if dtype.kind == "f" else self.target.registers // 3
-        most = min(room * 4 // max(dtype.itemsize, 4), MOST_UNROLLED_CYCLES // max(self.step_cycles, 1))
+        room = self.target.float_registers // 2 if dtype.kind == "f" else self.target.registers // 2 - 1
+        most = room * 4 // max(dtype.itemsize, 4)
         choices = [
             range(1, min(size, 4) + 1) if i >= len(self.kept) - 4 else [1] for i, (_, size) in enumerate(self.kept)
         ]
@@ -59,22 +71,27 @@ class _Reduction:
         return [
             (*tile, unroll)
             for tile in itertools.product(*choices)
-            for unroll in range(1, 9)
-            if length % unroll == 0 and math.prod(tile) * unroll <= max(most, 1)
+            if math.prod(tile) <= max(most, 1)
+            # A tile of integers leaves no register to unroll into.
+            for unroll in (range(1, 9) if dtype.kind == "f" or math.prod(tile) == 1 else [1])
+            if length % unroll == 0 and unroll * self.term_cycles(tile) <= MOST_UNROLLED_CYCLES
         ]
 
-    def kernel(self, tiling: Sequence[int]) -> Kernel:
-        tile, (unroll,) = tiling[: len(self.kept)], tiling[len(self.kept) :] or [1]
+    def cycles(self, tiling: Sequence[int]) -> int:
+        *tile, unroll = tiling
         site, costs, results = self.site, self.target.costs, math.prod(tile)
-        loads = sum(math.prod(t for t, s in zip(tile, strides) if s) for strides in self.outer.strides[:-1])
         tiles = math.prod(ceil_div(size, t) for (_, size), t in zip(self.kept, tile)) * (site.rows if site.band else 1)
         depth = math.prod(size for _, size in self.inner.counters)
-        trip = loads * costs.load + results * self.step_cycles + costs.loop / unroll
+        trip = self.term_cycles(tile) + costs.loop / unroll
         finish = results * (scalars.cycles(self.op.finish, costs) + costs.store) + 2 * costs.loop
-        cycles = tiles * (depth * trip + finish) + site.calls * costs.call
+        return int(tiles * (depth * trip + finish) + site.calls * costs.call)
+
+    def kernel(self, tiling: Sequence[int]) -> Kernel:
+        *tile, unroll = tiling
+        results = math.prod(tile)
         code = 128 + results * (unroll * scalars.code_bytes(self.step) // 2 + 8 + scalars.code_bytes(self.op.finish))
         stack = self.target.frame_bytes + 16 * results * unroll
-        kernel = Kernel("reduce", lambda unit: self._emit(unit, tile, unroll), int(cycles), code, stack)
+        kernel = Kernel("reduce", lambda unit: self._emit(unit, tile, unroll), self.cycles(tiling), code, stack)
         return scalars.calling(kernel, self.step, self.op.finish)
 
     def _emit(self, unit: Unit, tile: Sequence[int], unroll: int) -> str:

@@ -19,6 +19,10 @@ _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 _LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "tan", "atan", "pow")}
 _LIBRARY |= {"rem": "fmod", "sqrt": "sqrt"}
 """What comes from <math.h>, unless it has a definition."""
+_DIVIDING = ("div", "rem", "sqrt", "quantize")
+_STEPS = {"quantize": 14, "dequantize": 3, "max": 4, "min": 4, "div": 0, "sqrt": 0} | dict.fromkeys(_COMPARISONS, 2)
+"""Instructions besides a division, where that is not 1."""
+_MOST_EXPANDED_TERMS = 96
 
 
 def number(unit: Unit, value: float, dtype: DType) -> str:
@@ -50,28 +54,43 @@ def statements(unit: Unit, expr: Expr, inputs: Sequence[str], stem: str = "v") -
     return "\n".join(lines), names[id(expr)]
 
 
-def cycles(expr: Expr, costs: Costs) -> float:
-    def price(part: Expr) -> float:
-        if not isinstance(part, Apply):
-            return 0 if isinstance(part, Literal) else costs.load
-        if part.definition:
-            # Unlike those of a loop, its constants are loaded on each call.
-            constants = sum(isinstance(step, Literal) for step in part.definition.walk())
-            return cycles(part.definition, costs) + constants * costs.load + costs.loop
-        dtype = part.arguments[0].dtype
-        step = 1 if dtype.kind != "f" else costs.float_op if dtype == FLOAT32 else 60
-        if _from_library(part):
-            return 120 * step
-        divides = part.function in ("div", "rem", "sqrt", "quantize")
-        steps = {"quantize": 14, "dequantize": 3, "max": 3, "min": 3, "bitcast": 1} | dict.fromkeys(_COMPARISONS, 2)
-        return costs.divide * divides + step * steps.get(part.function, not divides)
+def forms(expr: Expr) -> list[Expr]:
+    """`expr`, and if that stays short, with its functions written out, so that a loop keeps their constants at hand."""
 
-    return sum(map(price, set(expr.walk())))
+    def expand(part: Expr) -> Expr:
+        if isinstance(part, Apply) and part.definition:
+            return part.definition.rewrite(expand).substitute(part.arguments)
+        return part
+
+    expanded = expr.rewrite(expand)
+    terms = len(list(expanded.walk()))
+    return [expr, *[expanded] * (len(list(expr.walk())) < terms <= _MOST_EXPANDED_TERMS)]
+
+
+def cycles(expr: Expr, costs: Costs) -> float:
+    return sum(price(part, costs) for part in expr.walk())
+
+
+def price(part: Expr, costs: Costs) -> float:
+    """The cycles of one operation, without those of its operands."""
+    if not isinstance(part, Apply):
+        return 0 if isinstance(part, Literal) else costs.load
+    if part.definition:
+        # Unlike those of a loop, its constants are loaded on each call.
+        constants = sum(isinstance(step, Literal) for step in part.definition.walk())
+        return cycles(part.definition, costs) + constants * costs.load + costs.loop
+    dtype = part.arguments[0].dtype
+    step = 1 if dtype.kind != "f" else costs.float_op if dtype == FLOAT32 else 60
+    if _from_library(part):
+        return 120 * step
+    if part.function == "cast" and "f" not in (dtype.kind, part.dtype.kind):
+        return 0
+    return costs.divide * (part.function in _DIVIDING) + step * _STEPS.get(part.function, 1)
 
 
 def code_bytes(expr: Expr) -> int:
     """Without the routines that it calls, which `calling` adds."""
-    return sum(_bytes(part) for part in set(expr.walk()))
+    return sum(_bytes(part) for part in expr.walk())
 
 
 def calling(kernel: Kernel, *exprs: Expr) -> Kernel:

@@ -1,6 +1,6 @@
 """Softmax."""
 
-from nncc_runtime.expr import Input, apply
+from nncc_runtime.expr import Expr, Input, apply
 from nncc_runtime.ops import QuantizedSoftmax
 from nncc_runtime.types import FLOAT32
 
@@ -12,16 +12,21 @@ from . import scalars
 
 
 def float_kernels(site: Site, target: Target) -> list[Kernel]:
-    power, costs = apply("exp", Input(FLOAT32, 0) - Input(FLOAT32, 1)), target.costs
+    power = apply("exp", Input(FLOAT32, 0) - Input(FLOAT32, 1))
+    return [_float_kernel(site, target, form) for form in scalars.forms(power)]
+
+
+def _float_kernel(site: Site, target: Target, power: Expr) -> Kernel:
+    costs = target.costs
 
     def emit(unit: Unit) -> str:
         lines, value = scalars.statements(unit, power, [f"x[i * {site.inputs[0].layout.strides[1]}]", "top"])
         return render("portable", "softmax", x=site.inputs[0], out=site.output, lines=lines, power=value)
 
-    cycles = site.output.layout.size * (scalars.cycles(power, costs) + 3 * costs.loop + costs.divide + 12)
+    cycles = site.output.layout.size * (scalars.cycles(power, costs) + 3 * costs.loop + 12)
     code = 160 + scalars.code_bytes(power)
     kernel = Kernel("softmax", emit, int(cycles + site.calls * costs.call), code, target.frame_bytes)
-    return [scalars.calling(kernel, power)]
+    return scalars.calling(kernel, power)
 
 
 def integer_kernels(site: Site, target: Target) -> list[Kernel]:
