@@ -123,6 +123,12 @@ def test_bad_nodes(opset, build, words):
     assert words in refusal(net.model(build(net, net.input([4]))))
 
 
+def test_an_output_must_have_its_declared_type():
+    model = adder()
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT8
+    assert "declared as int8" in refusal(model)
+
+
 def with_functions(text):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 19, "l": 1]> {text}')
 

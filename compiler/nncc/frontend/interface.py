@@ -118,6 +118,18 @@ def _shape(declared: onnx.ValueInfoProto, given: Sequence[int] | None, symbols: 
     return tuple(map(int, sizes))
 
 
+def check_output(declared: onnx.ValueInfoProto, y: View) -> None:
+    """Its shape is not held to the declaration, which exporters often leave stale."""
+    try:
+        check_runtime_type(y.dtype)
+    except UnsupportedError as error:
+        raise UnsupportedError(f"output {declared.name!r}: {error}.") from error
+    if declared.type.tensor_type.elem_type not in (0, onnx.helper.np_dtype_to_tensor_dtype(y.dtype)):
+        raise NnccError(
+            f"output {declared.name!r} is declared as {declared_type(declared)}, but is {y.dtype}. Export the model again."
+        )
+
+
 def note_quantization(graph: Graph) -> None:
     """Gives each integer input and output the scale and zero point that the model converts it with."""
     producers = {tensor: node for node in graph.nodes for tensor in node.outputs}

@@ -14,6 +14,8 @@ MAX_NESTING = 24
 """Of subgraphs and local functions."""
 OLDEST_OPSET = 7
 """An older model is read as long as its operators had not changed by then."""
+NEWEST_OPSET = 29
+"""A newer one is read as long as the `onnx` package knows it, and its operators have not changed since."""
 
 FunctionKey = tuple[str, str, str]
 

@@ -5,11 +5,10 @@ import onnx
 
 from ..errors import NnccError, UnsupportedError
 from ..ir import Builder, Graph, Terminal
-from ..ir.builder import check_runtime_type
 from ..options import Options
 from . import operators  # noqa: F401  (fills the registry)
 from .context import Scope, opsets_of
-from .interface import bind_inputs, note_quantization
+from .interface import bind_inputs, check_output, note_quantization
 from .limits import OLDEST_OPSET, check_size, local_functions
 from .problems import NodeErrors
 from .states import keep_states
@@ -34,10 +33,7 @@ def lower(model: onnx.ModelProto, options: Options) -> Graph:
     graph.history.named = {name: x for name, x in values.items() if x.tensor.data is None or name in ends}
     for declared in model.graph.output:
         y = values[declared.name]
-        try:
-            check_runtime_type(y.dtype)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"output {declared.name!r}: {error}.") from error
+        check_output(declared, y)
         graph.outputs.append(Terminal(declared.name, Builder(graph.nodes, (declared.name,)).whole(y)))
     note_quantization(graph)
     keep_states(graph, options.state)

@@ -12,7 +12,7 @@ from nncc_runtime.ops.base import require
 
 from ..errors import UnsupportedError
 from ..ir import View
-from .limits import OLDEST_OPSET
+from .limits import NEWEST_OPSET, OLDEST_OPSET
 from .protos import type_name
 
 _Option = defs.OpSchema.FormalParameterOption
@@ -93,10 +93,11 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
         return None
     require(defs.has(op_type, opset, domain), f"the operator does not exist in opset {opset}")
     definition = defs.get_schema(op_type, opset, domain)
-    if not domain and definition.since_version < defs.get_schema(op_type, max(opset, OLDEST_OPSET)).since_version:
+    is_old = not domain and definition.since_version < defs.get_schema(op_type, max(opset, OLDEST_OPSET)).since_version
+    if is_old or definition.since_version > NEWEST_OPSET:
         raise UnsupportedError(
             f"its form in opset {opset} is not supported. "
-            f"Convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter"
+            f"Convert the model to an opset from {OLDEST_OPSET} to {NEWEST_OPSET} with onnx.version_converter"
         )
     return Schema(definition, opset)
 

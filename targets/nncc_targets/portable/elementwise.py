@@ -73,7 +73,8 @@ def _loops(site: Site, target: Target, expr: Expr) -> list[Kernel]:
         size = site.output.layout.size
         cycles = size * (each + costs.loop / unroll) + site.calls * costs.call + size / run * 2 * costs.loop
         code = 64 + (unroll + has_rest) * (scalars.code_bytes(expr) + 4)
-        return scalars.calling(Kernel("map", emit, int(cycles), code, target.frame_bytes), expr)
+        stack = target.frame_bytes + 4 * unroll * len(list(expr.walk()))
+        return scalars.calling(Kernel("map", emit, int(cycles), code, stack), expr)
 
     each = scalars.cycles(expr, costs) + costs.store
     run = max(length * (site.band or site.rows) if is_flat else length, 1)

@@ -7,7 +7,7 @@ from ..context import Context
 from ..registry import operator
 
 
-@operator("FlexAttention", domain="ai.onnx.preview")
+@operator("FlexAttention", domain="ai.onnx.preview", raw_types=True)
 @operator(
     "AffineGrid",
     "Attention",
@@ -26,6 +26,7 @@ from ..registry import operator
     "SoftmaxCrossEntropyLoss",
     "SwiGLU",
     "Unpack",
+    raw_types=True,
 )
 def inline(b: Context, *inputs: View | None, **attributes: Any) -> list[View | None]:
     return b.lower_definition(inputs)

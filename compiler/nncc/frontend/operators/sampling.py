@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -131,11 +132,9 @@ def deform_conv(
 
 
 @operator("Col2Im")
-def column_to_image(b: Context, x: View, image: View, block: View, **window: Sequence[int]) -> View:
+def column_to_image(b: Context, x: View, image: View, block: View, **window: Any) -> View:
     sizes = integers(image, "image shape")
-    axes = window_axes(
-        sizes, integers(block, "block shape"), window.get("strides"), window.get("dilations"), window.get("pads")
-    )
+    axes = window_axes(sizes, integers(block, "block shape"), **window)
     pixels, rank = check_tensor_size(TensorType(INT64, tuple(sizes))).size, len(axes)
     taps, blocks = math.prod(axis.kernel for axis in axes), math.prod(axis.outputs for axis in axes)
     require(x.rank == 3 and x.shape[1] % taps == 0 and x.shape[2] == blocks, f"{x.type} does not hold these blocks")
