@@ -9,7 +9,6 @@ from nncc_runtime.subprogram import Subprogram
 from nncc_targets import Kernel, Target
 from nncc_targets.portable.control import CompiledBody
 
-from .backends.c import alignment
 from .backends.c_steps import write_steps
 from .backends.npu import Linker
 from .ir import Graph, Node
@@ -64,4 +63,4 @@ def _compiled(body: Plan) -> CompiledBody:
         shared_code=shared,
         may_fail=any(kernel.may_fail for kernel in body.kernels),
     )
-    return CompiledBody(body.program, steps, alignment(body.program))
+    return CompiledBody(body.program, steps, body.program.alignment)

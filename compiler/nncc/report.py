@@ -9,7 +9,6 @@ from nncc_runtime.program import Layer
 from nncc_targets import Kernel, Target
 from nncc_targets.sparse.strips import is_sparse
 
-from .backends.c import arena_size
 from .ir import Graph
 from .planner import Plan, site_of
 from .version import __version__
@@ -38,9 +37,10 @@ def build_report(plan: Plan, name: str, target: Target, model_hash: str, origina
         "hardware": target.hardware and asdict(target.hardware),
         "inputs": [describe_port(port.spec) for port in program.inputs],
         "outputs": [describe_port(port.spec) for port in program.outputs],
-        "arena_bytes": arena_size(program),
+        "arena_bytes": program.arena_type_bytes,
         "arena_lower_bound_bytes": plan.lower_bound_bytes,
         "external_bytes": program.external_bytes,
+        "moved_bytes": plan.moved_bytes,
         "stack_bytes": plan.stack_bytes,
         "flash_bytes": plan.flash_bytes,
         "weight_bytes": plan.weight_bytes,
@@ -92,6 +92,7 @@ def _layer(layer: Layer, kernel: Kernel) -> Report:
         "outputs": [str(place.type) for place in layer.outputs],
         "runs_on": kernel.runs_on,
         "kernel": kernel.name,
+        "rows_per_call": layer.band or None,
         "weight_format": kernel.format.family if kernel.format else "dense",
         "macs": layer.op.macs(*(place.type for place in layer.inputs)),
         "weight_bytes": kernel.weight_bytes,

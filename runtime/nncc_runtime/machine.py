@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .ops import RowwiseOp
+from .ops import RowwiseOp, Transfer, Wait
 from .program import Layer, Place, Program, Step
 from .types import Array
 
@@ -21,6 +21,7 @@ class Machine:
             "external": np.full(program.external_bytes, POISON, np.uint8),
         }
         self._windows: dict[int, Array] = {}
+        self._in_flight: list[Step] = []
         for state in program.states:
             self.window(state)[...] = 0
 
@@ -42,6 +43,19 @@ class Machine:
             self.run_step(step)
 
     def run_step(self, step: Step) -> None:
+        layer = self.program.layers[step.layer]
+        if isinstance(layer.op, Transfer):  # It is as slow as it may be: nothing arrives before the wait.
+            (place,) = layer.outputs
+            rows = _slots(place, layer.rows(step.call)) if layer.band else slice(None)
+            self.window(place)[rows] = np.full(place.dtype.itemsize, POISON, np.uint8).view(place.dtype)
+            self._in_flight.append(step)
+        elif isinstance(layer.op, Wait):
+            while self._in_flight:
+                self._compute(self._in_flight.pop())
+        else:
+            self._compute(step)
+
+    def _compute(self, step: Step) -> None:
         layer = self.program.layers[step.layer]
         # Before and after, as a kernel may use its scratch before it reads and after it writes.
         self._poison_scratch(layer)

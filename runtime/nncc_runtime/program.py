@@ -8,9 +8,11 @@ from .layout import Layout
 from .npu import Hardware
 from .ops import Op, RowwiseOp
 from .records import Record
-from .types import Array, DType, TensorType
+from .types import Array, DType, TensorType, round_up
 
 Memory = Literal["arena", "external", "constant"]
+POINTER_BYTES = 8
+"""On every core, so that the arena has one size."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Place(Record):
     layout: Layout
     ring: int = 0
     """If not 0, this is a line buffer: row `r` lies where the layout puts row `r % ring`."""
+    tensor: int = 0
+    """Which tensor it is part of. Only checks and reports need to know."""
 
     @property
     def type(self) -> TensorType:
@@ -89,7 +93,22 @@ class Program(Record):
     """One-dimensional."""
     arena_bytes: int
     external_bytes: int = 0
+    next_states: tuple[Place, ...] = ()
+    """What lies where the states do when a run ends."""
+    alignment: int = 4
+    """Of the arena and of external memory."""
     hardware: Hardware | None = None
     """The accelerator, if the target has one."""
     image: Array | None = None
     """Its commands and weights, with those of all loops and branches."""
+
+    @property
+    def arena_type_bytes(self) -> int:
+        return arena_type_bytes(self.arena_bytes, self.external_bytes, self.alignment)
+
+
+def arena_type_bytes(arena_bytes: int, external_bytes: int, alignment: int) -> int:
+    """The size of the arena's C type, which also holds the address of external memory if there is any."""
+    if external_bytes:
+        return round_up(round_up(max(1, arena_bytes), POINTER_BYTES) + POINTER_BYTES, alignment)
+    return round_up(max(1, arena_bytes), alignment)

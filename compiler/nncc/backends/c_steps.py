@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from nncc_runtime.formats import PackedFilters
-from nncc_runtime.ops import RowwiseOp, conv_of
+from nncc_runtime.ops import RowwiseOp, Wait, conv_of
 from nncc_runtime.program import Layer, Place, Program, Step
 from nncc_targets import Kernel, Unit
 from nncc_targets.csyntax import c_string, c_type
@@ -50,12 +50,17 @@ def write_steps(unit: Unit, plan: Plan, *, hooks: bool = True) -> str:
 
     pause = f"\n{unit.macro('YIELD')}();" * hooks
     statements = ["int status;"] * any(kernel.may_fail for kernel in plan.kernels)
-    for banded, run in groupby(program.steps, lambda step: program.layers[step.layer].band > 0):
+    for banded, run in groupby(program.steps, lambda step: _is_in_stream(program, step.layer)):
         steps = list(run)
         statements += (
             [_interleave(unit, steps, calls, pause)] if banded else [calls[step.layer] + pause for step in steps]
         )
     return "\n".join(statements)
+
+
+def _is_in_stream(program: Program, layer: int) -> bool:
+    """A wait goes with the layer before it."""
+    return program.layers[layer - isinstance(program.layers[layer].op, Wait)].band > 0
 
 
 def _interleave(unit: Unit, steps: Sequence[Step], calls: Sequence[str], pause: str) -> str:

@@ -17,6 +17,8 @@ class Plan:
     stack_bytes: int
     flash_bytes: int
     """An estimate."""
+    moved_bytes: int = field(default=0, kw_only=True)
+    """To and from external memory, in one run."""
     bodies: Mapping[int, tuple["Plan", ...]] = field(default_factory=dict, kw_only=True)
     """The plans inside each loop or branch, by its place among the layers."""
 

@@ -1,68 +1,134 @@
-"""Plans a graph layer by layer, with whole tensors."""
+"""Finds the fastest schedule within limits on RAM and flash, or the smallest there is."""
 
-from dataclasses import replace
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from nncc.ir import Builder, Graph, Node, Tensor, View
-from nncc.options import Options
-from nncc_runtime.expr import Input
-from nncc_runtime.formats import with_packed_filters
-from nncc_runtime.ops import Map
-from nncc_runtime.program import Layer, Place, Port, Program, Step
-from nncc_runtime.types import round_up
-from nncc_targets import Site, Target
+from nncc_runtime.program import POINTER_BYTES, arena_type_bytes
+from nncc_targets import Target
 
-from .packing import Buffer, lower_bound, pack
-from .plan import Plan
+from .placement import Placement
+from .scheduler import Scheduler
+from .selection import Catalogue, Choice, Selector, flash_of, stack_of
+from .workload import WORD, footprint
+
+UNLIMITED = sys.maxsize
+HIGHEST_PRICE = 1 << 40
+"""Of a byte of flash: more than any model's cycles."""
+PRICE_PRECISION = 1.1
+ATTEMPTS = 4
+"""With a lower limit each time, if the buffers do not pack as tightly as their sizes promise."""
 
 
-def plan(graph: Graph, target: Target, options: Options) -> Plan:
-    nodes = list(graph.nodes)
-    currents = {state.current for state in graph.states}
-    builder = Builder(nodes)
-    nexts = [builder.copy(s.next) if s.next.tensor in currents else builder.whole(s.next) for s in graph.states]
-    for state, value in zip(graph.states, nexts):
-        nodes.append(Node(Map(Input(value.dtype, 0)), (builder.reshape(value, [value.layout.size]),), (state.current,)))
+@dataclass(frozen=True)
+class Draft:
+    """A schedule, with its buffers packed only on demand."""
 
-    def outputs(node: Node) -> list[View]:
-        return [builder.reshape(t.view, [t.type.size]) if t in currents else t.view for t in node.outputs]
+    scheduler: Scheduler
+    choices: Sequence[Choice]
+    target: Target
 
-    kernels = []
-    lives = {tensor: [0, 1] for tensor in graph.arguments}
-    for step, node in enumerate(nodes, 1):
-        reads, writes = ([(x.dtype, x.layout, 0) for x in views] for views in (node.inputs, outputs(node)))
-        kernels.append(min(target.candidates(Site.of(node.op, reads, writes)), key=lambda kernel: kernel.cycles))
-        for tensor in [*(x.tensor for x in node.inputs if x.tensor.data is None), *node.outputs]:
-            lives.setdefault(tensor, [step, step])[1] = step + 1
-    for tensor in [*currents, *(x.view.tensor for x in graph.outputs)]:
-        lives[tensor][1] = len(nodes) + 2
-    buffers = [Buffer(t.type.nbytes, start, end, max(4, t.type.dtype.itemsize)) for t, (start, end) in lives.items()]
-    buffers += [Buffer(kernel.scratch_bytes, step, step + 1, 8) for step, kernel in enumerate(kernels, 1)]
-    offsets = pack(buffers)
-    addresses = dict(zip(lives, offsets))
-    constants: dict[Tensor, int] = {}
+    @cached_property
+    def placement(self) -> Placement:
+        return Placement(self.scheduler, self.choices)
 
-    def place(view: View) -> Place:
-        if view.tensor.data is None:
-            return Place("arena", addresses[view.tensor], view.dtype, view.layout)
-        return Place("constant", constants.setdefault(view.tensor, len(constants)), view.dtype, view.layout)
+    @cached_property
+    def ram(self) -> int:
+        arena, external = self.placement.size("arena"), self.placement.size("external")
+        return arena_type_bytes(arena, external, self.placement.alignment) + stack_of(self.choices, self.target)
 
-    layers = []
-    for i, (node, kernel) in enumerate(zip(nodes, kernels)):
-        op = with_packed_filters(node.op, kernel.format)
-        name = f"{op.label.replace('+', '_')}_{i}"
-        layer = Layer(name, node.origins, op, tuple(map(place, node.inputs)), tuple(map(place, outputs(node))))
-        layers.append(replace(layer, scratch_address=offsets[len(lives) + i], scratch_bytes=kernel.scratch_bytes))
-    program = Program(
-        tuple(Port(x.name, place(x.view), x.scale, x.zero_point) for x in graph.inputs),
-        tuple(Port(x.name, place(x.view), x.scale, x.zero_point) for x in graph.outputs),
-        tuple(place(state.current.view) for state in graph.states),
-        tuple(layers),
-        tuple(map(Step, range(len(layers)))),
-        tuple(t.data for t in constants if t.data is not None),
-        round_up(max([1, *(offset + buffer.size for offset, buffer in zip(offsets, buffers))]), 8),
-    )
-    shared = {key: size for kernel in kernels for key, size in kernel.shared_code.items()}
-    flash = sum(k.code_bytes + k.weight_bytes for k in kernels) + sum(shared.values())
-    flash += sum(data.nbytes for data in program.constants)
-    stack = max((kernel.stack_bytes for kernel in kernels), default=0) + target.frame_bytes
-    return Plan(program, tuple(kernels), lower_bound(buffers), stack, flash)
+    @cached_property
+    def ideal_ram(self) -> int:
+        """If its buffers packed with no gap."""
+        workload = self.scheduler.workload
+        external = {tensor for choice in self.choices for tensor in choice.stage.external}
+        changes = [0] * (len(workload.held) + 1)
+        for tensor in external:
+            changes[workload.lives[tensor].born + 1] += footprint(tensor)
+            changes[workload.lives[tensor].dies + 1] -= footprint(tensor)
+        peak, outside = workload.held[0] - changes[0], 0
+        for choice in self.choices:
+            span = choice.stage.span
+            peak = max(peak, workload.held[span.start] - outside - changes[span.start] + choice.growth)
+            outside += sum(changes[span.start : span.stop])
+        return peak + POINTER_BYTES * bool(external) + stack_of(self.choices, self.target)
+
+    @cached_property
+    def flash(self) -> int:
+        return flash_of(self.choices)
+
+    @property
+    def cycles(self) -> int:
+        return sum(kernel.cycles for choice in self.choices for kernel in choice.kernels)
+
+    @property
+    def cost(self) -> tuple[int, int]:
+        return sum(choice.stage.moved_bytes for choice in self.choices), sum(choice.score for choice in self.choices)
+
+
+class Search:
+    """RAM is the arena's C type and the stack. A limit on flash is met if it can be, and otherwise approached."""
+
+    def __init__(self, schedulers: Sequence[Scheduler], target: Target) -> None:
+        self._schedulers = schedulers
+        self._target = target
+        self.catalogue = Catalogue(target)
+        tasks = schedulers[0].workload.tasks
+        self.catalogue.count_sharers(tasks)
+        menus = list(map(self.catalogue.kernels, tasks))
+        shallowest = max((min(kernel.stack_bytes for kernel in menu) for menu in menus), default=0)
+        deepest = max((kernel.stack_bytes for menu in menus for kernel in menu), default=0)
+        self._depths = list(dict.fromkeys([deepest, shallowest]))
+        self._smallest: dict[bool, Draft] = {}
+
+    def fastest(self, ram: int, flash: int, *, spill: bool = False) -> Draft | None:
+        limit = ram
+        for _ in range(ATTEMPTS):
+            draft = self.sketch(limit, flash, spill=spill)
+            if not draft or draft.ram <= ram:
+                return draft
+            limit = min(limit - WORD, draft.ideal_ram - (draft.ram - ram))
+        return None
+
+    def smallest(self, flash: int, *, spill: bool = False) -> Draft:
+        """Only the tightest stages need to be slow."""
+        least = self.smallest_sketch(spill=spill)
+        faster = self.sketch(least.ideal_ram, flash, spill=spill)
+        return faster if faster and (faster.ram <= least.ideal_ram or faster.ram <= least.ram) else least
+
+    def smallest_sketch(self, *, spill: bool = False) -> Draft:
+        if spill not in self._smallest:
+            drafts = (Draft(x, x.smallest(selector, spill), self._target) for x, selector in self._settings(0))
+            self._smallest[spill] = min(drafts, key=lambda draft: draft.ideal_ram)
+        return self._smallest[spill]
+
+    def sketch(self, ram: int, flash: int, *, spill: bool = False) -> Draft | None:
+        """Within `ram` if it packs ideally. Flash gets the lowest price in cycles at which it fits."""
+        best = self._at_price(ram, 0, spill)
+        if not best or best.flash <= flash:
+            return best
+        best = self._at_price(ram, HIGHEST_PRICE, spill) or best
+        too_low, enough = 1, HIGHEST_PRICE
+        while best.flash <= flash and enough > PRICE_PRECISION * (too_low + 1):
+            price = max(too_low + 1, math.isqrt(too_low * enough))
+            draft = self._at_price(ram, price, spill)
+            if draft and draft.flash <= flash:
+                best, enough = min(draft, best, key=lambda x: (x.cost[0], x.cycles)), price
+            else:
+                too_low = price
+        return best
+
+    def _settings(self, price: int) -> Iterator[tuple[Scheduler, Selector]]:
+        return ((x, Selector(self.catalogue, depth, price)) for x in self._schedulers for depth in self._depths)
+
+    def _at_price(self, ram: int, price: int, spill: bool) -> Draft | None:
+        drafts: list[Draft] = []
+        for scheduler, selector in self._settings(price):
+            limit = ram - self._target.frame_bytes - selector.stack_bytes - POINTER_BYTES * spill
+            ideal = sum(map(selector.best_score, scheduler.workload.tasks))
+            if all(draft.cost > (0, ideal) for draft in drafts):
+                choices = scheduler.fastest(selector, limit, spill)
+                drafts += [] if choices is None else [Draft(scheduler, choices, self._target)]
+        return min(drafts, key=lambda draft: draft.cost, default=None)

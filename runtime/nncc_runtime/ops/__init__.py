@@ -9,6 +9,7 @@ from .fused import Fused, conv_of
 from .indexing import Gather, Scatter, TopK
 from .pool import Pool, SumPixels
 from .softmax import QuantizedSoftmax, Softmax
+from .transfer import Transfer, Wait
 from .window import Axis, Window
 
 __all__ = [
@@ -34,6 +35,8 @@ __all__ = [
     "Softmax",
     "SumPixels",
     "TopK",
+    "Transfer",
+    "Wait",
     "Window",
     "conv_of",
 ]

@@ -6,7 +6,7 @@ from nncc_runtime import ops
 
 from ..kernel import Kernel, Site
 from ..target import Target
-from . import assemble, control, convolution, elementwise, fused, indexing, pool, reductions, softmax
+from . import assemble, control, convolution, elementwise, fused, indexing, pool, reductions, softmax, transfer
 
 _KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
     ops.Assemble: assemble.kernels,
@@ -25,6 +25,8 @@ _KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
     ops.Softmax: softmax.float_kernels,
     ops.SumPixels: pool.sum_kernels,
     ops.TopK: indexing.top_k_kernels,
+    ops.Transfer: transfer.transfer_kernels,
+    ops.Wait: transfer.wait_kernels,
 }
 
 

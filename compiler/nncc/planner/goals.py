@@ -1,0 +1,100 @@
+"""What `--optimize`, `--ram`, `--flash` and `--external-ram` ask of the search."""
+
+from nncc.errors import NnccError
+from nncc.ir import Graph
+from nncc.options import Options
+from nncc_runtime.ops import Control, conv_of
+from nncc_targets import Target
+
+from .assembly import assemble
+from .checker import check
+from .double_ended import DoubleEnded
+from .lowering import plain_workload, workloads
+from .partition import Partitioner
+from .plan import Plan
+from .scheduler import Scheduler
+from .search import UNLIMITED, Draft, Search
+from .selection import Catalogue
+from .workload import Workload
+
+KIB = 1024
+SLACKS = (0, 2, 5, 10, 15, 20)
+"""The limits that `--optimize ram` weighs, in percent above the least."""
+
+
+def plan(graph: Graph, target: Target, options: Options) -> Plan:
+    """The best plan for the options' goal and budgets, checked. Raises `NnccError` if a budget cannot be met."""
+    plain = plain_workload(graph)
+    schedulers: list[Scheduler] = [DoubleEnded(plain, target.cache_line)]
+    if options.allocator == "auto":
+        schedulers = [Partitioner(workload, target.cache_line) for workload in workloads(graph)]
+    search = Search(schedulers, target)
+
+    flash = options.flash
+    if flash is None:
+        flash = {"speed": UNLIMITED, "flash": 0}.get(options.optimize, _interpreter_flash(plain, search.catalogue))
+    budget = ram = UNLIMITED if options.ram is None else options.ram
+    if options.optimize == "ram":
+        ram = min(budget, _thrifty_ram(search))
+    elif options.optimize == "balanced" and options.ram is None:
+        ram = _interpreter_ram(plain)
+
+    # A budget for flash comes before a mere wish for less RAM.
+    for limits in dict.fromkeys([(ram, flash), (budget, flash), (budget, 0)]):
+        draft = _nearest(search, *limits, options)
+        if options.flash is None or draft.flash <= options.flash:
+            break
+    else:
+        raise NnccError(
+            f"--flash {flash} is too small: the least that fits is {draft.flash} bytes. "
+            "Raise it, or shrink the weights with --quantize int8 or --prune."
+        )
+    if (needed := draft.placement.size("external")) > (options.external_ram or 0):
+        raise NnccError(
+            f"--external-ram {options.external_ram} is too small: with --ram {options.ram}, "
+            f"{needed} bytes spill. Raise either."
+        )
+    result = assemble(draft.placement, target)
+    check(result.program)
+    return result
+
+
+def _nearest(search: Search, ram: int, flash: int, options: Options) -> Draft:
+    """Within `ram` if anything is, and within the budget in any case. Spill is the last resort."""
+    draft = search.fastest(ram, flash) or search.smallest(flash)
+    if options.ram is None or draft.ram <= options.ram:
+        return draft
+    advice = "Raise it, or let tensors spill with --external-ram."
+    if options.external_ram:
+        spilled = search.fastest(options.ram, flash, spill=True) or search.smallest(flash, spill=True)
+        draft, advice = min(draft, spilled, key=lambda x: x.ram), "Raise it: tensors spill already."
+    if draft.ram > options.ram:
+        raise NnccError(f"--ram {options.ram} is too small: the least that fits is {draft.ram} bytes. {advice}")
+    return draft
+
+
+def _thrifty_ram(search: Search) -> int:
+    """Near the least, where giving up one more percent of RAM would cost more than a percent of time."""
+    least = search.smallest_sketch()
+    drafts = (search.sketch(least.ideal_ram * (100 + slack) // 100, UNLIMITED) for slack in SLACKS)
+    best = min(filter(None, drafts), key=lambda draft: draft.ideal_ram * draft.cycles, default=least)
+    return best.ram
+
+
+def _interpreter_ram(plain: Workload) -> int:
+    peak = max(plain.loads)
+    return peak + peak // 10 + 3 * KIB // 2
+
+
+def _interpreter_flash(plain: Workload, catalogue: Catalogue) -> int:
+    constants = {x.tensor for task in plain.tasks for x in task.inputs}
+    total = 4 * KIB + sum(tensor.data.nbytes for tensor in constants if tensor.data is not None)
+    for task in plain.tasks:
+        total += KIB
+        if conv := conv_of(task.op):
+            filters = conv.filters
+            total += filters.weights.nbytes if filters.scale is None else filters.weights.size + filters.scale.nbytes
+            total += sum(part.nbytes for part in (filters.bias, filters.multiplier, filters.shift) if part is not None)
+        elif isinstance(task.op, Control):  # Its bodies have been held to their own limits.
+            total += min(kernel.flash_bytes for kernel in catalogue.kernels(task))
+    return total
