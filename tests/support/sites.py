@@ -132,13 +132,13 @@ def run_every_kernel(
         assert_close({"y": machine.window(window)}, {"y": op.evaluate(*inputs)[0]})
 
     stack = target.frame_bytes + max(kernel.stack_bytes for kernel in chosen)
-    run = _run(Plan(program, chosen, 0, stack, 0), target, samples, build)
+    run = run_plan(Plan(program, chosen, 0, stack, 0), target, samples, **build)
     assert_close(run.outputs, reference)
     assert not run.profile or run.profile.stack_bytes <= stack
     return kernels
 
 
-def _run(plan, target, samples, build):
+def run_plan(plan, target, samples, **build):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "report.json").write_text(json.dumps(build_report(plan, "net", target, "", 0)))
