@@ -91,9 +91,10 @@ class Compiled:
     def _files(self) -> dict[str, bytes]:
         name = self.report["name"]
         files = backends.c_files(self.plan, name, self.target, self.report["model_sha256"])
-        files |= backends.project_files(self.plan, self.report, files, self.options.project)
+        trial = backends.try_out(self.plan)
+        files |= backends.project_files(self.plan, trial, self.report, files, self.options.project)
         files |= backends.python_files(self.plan, name)
-        files |= backends.html_files(self.plan, self.report, self.options)
+        files |= backends.html_files(self.plan, trial, self.report, self.options)
         files[MANIFEST] = (json.dumps(self.report | {"files": [*files, MANIFEST]}, indent=2) + "\n").encode()
         return files
 

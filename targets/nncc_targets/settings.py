@@ -45,8 +45,18 @@ def build(kind: Any, value: Any, key: str = "") -> Any:
     return value
 
 
+def as_table(record: Any) -> dict[str, Any]:
+    """The keys of a dataclass that a file may set, with their values."""
+    values = {key: getattr(record, key) for key in _fields(record)}
+    return {key: as_table(x) if dataclasses.is_dataclass(x) else x for key, x in values.items() if x is not None}
+
+
+def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(kind) if field.metadata.get("setting", field.init)}
+
+
 def _build_record(kind: Any, table: Mapping[str, Any], prefix: str) -> Any:
-    fields = {field.name: field for field in dataclasses.fields(kind) if field.metadata.get("setting", field.init)}
+    fields = _fields(kind)
     for key in table:
         if key not in fields:
             close = difflib.get_close_matches(key, fields, 1)

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 
@@ -65,4 +66,9 @@ class Unit:
 
 def mentions(code: str, name: str) -> bool:
     """Whether C code uses an identifier. Declaring one that it does not would draw a warning."""
-    return re.search(rf"\b{name}\b", re.sub(r"/\*.*?\*/", "", code, flags=re.DOTALL)) is not None
+    return name in _identifiers(code)
+
+
+@lru_cache(maxsize=8)
+def _identifiers(code: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", code, flags=re.DOTALL)))

@@ -15,6 +15,7 @@ from ..planner import Plan
 from .memory_map import Patch, memory_map
 from .pictures import sparsity_picture
 from .templating import render
+from .trial import Trial
 
 _MOST_PICTURES = 48
 _MOST_BODIES = 8
@@ -48,7 +49,7 @@ class _Picture:
     url: str
 
 
-def html_files(plan: Plan, report: Mapping[str, Any], options: Options) -> dict[str, bytes]:
+def html_files(plan: Plan, trial: Trial, report: Mapping[str, Any], options: Options) -> dict[str, bytes]:
     charts = list(_charts(plan.program, "The arena"))
     bodies = [
         (part.program.layers[i].name, body) for part in plan.walk() for i in part.bodies for body in part.bodies[i]
@@ -56,7 +57,14 @@ def html_files(plan: Plan, report: Mapping[str, Any], options: Options) -> dict[
     for name, body in bodies[:_MOST_BODIES]:
         charts += _charts(body.program, f"Inside the scratch of {name}, for one trip")
     return {
-        "report.html": render("report.html", report=report, options=options, charts=charts, pictures=_pictures(plan))
+        "report.html": render(
+            "report.html",
+            report=report,
+            options=options,
+            charts=charts,
+            counters=trial.counters,
+            pictures=_pictures(plan),
+        )
     }
 
 

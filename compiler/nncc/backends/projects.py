@@ -8,6 +8,7 @@ from ..options import Project
 from ..planner import Plan
 from .self_check import self_check
 from .templating import render
+from .trial import Trial
 
 # Names that CMake keeps for its own targets, and those of the C libraries.
 _TAKEN_TARGETS = "all all_build c clean edit_cache help install m package package_source rebuild_cache run_tests test"
@@ -34,7 +35,7 @@ _MODEL_FOLDERS: dict[Project, str] = {
 
 
 def project_files(
-    plan: Plan, report: Mapping[str, Any], c_files: Mapping[str, bytes], project: Project | None
+    plan: Plan, trial: Trial, report: Mapping[str, Any], c_files: Mapping[str, bytes], project: Project | None
 ) -> dict[str, bytes]:
     """A project lies in a folder named after its system, with its own copy of the C, so that it can be moved."""
     name = report["name"]
@@ -44,7 +45,7 @@ def project_files(
         "report": report,
         "library": f"{name}_model" if name.lower() in _TAKEN_TARGETS.split() else name,
         "sources": [path for path in c_files if path.endswith(".c") and "/" not in path],
-        "self_check": self_check(plan.program, name),
+        "self_check": self_check(plan.program, name, trial),
     }
     files = {path: render(template, **values) for path, template in _CMAKE.items()}
     if project:

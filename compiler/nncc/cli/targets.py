@@ -1,7 +1,5 @@
 """`nncc targets`."""
 
-from dataclasses import asdict
-
 import click
 
 from .options import json_option
@@ -13,8 +11,9 @@ from .tables import print_json, print_table
 def targets_command(as_json: bool) -> None:
     """List the built-in targets. With --json, every key that a .toml file of your own may set."""
     from nncc_targets import built_in_targets
+    from nncc_targets.settings import as_table
 
     if as_json:
-        print_json([asdict(target) for target in built_in_targets().values()])
+        print_json(list(map(as_table, built_in_targets().values())))
     else:
         print_table(("target", "description"), [(x.name, x.description) for x in built_in_targets().values()])

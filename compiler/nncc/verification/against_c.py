@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nncc_runtime.layout import Layout
-from nncc_runtime.machine import Machine
 from nncc_runtime.program import Layer, Place, Port, Program
+from nncc_runtime.reference import Reference
 from nncc_runtime.types import UINT8, Array
 from nncc_targets.csyntax import array_definition
 
@@ -45,7 +45,7 @@ def compare_with_c(
         _save_traced(compiled, writes, scratch / "traced")
         traces = run(scratch / "traced", samples).outputs[_TRACE]
 
-    machine = Machine(program)
+    machine = Reference(program).machine
     layers = {step.layer: Tally(_steps_allowed(program.layers[step.layer])) for step in program.steps}
     outputs: defaultdict[str, Tally] = defaultdict(Tally)
     for sample, trace in enumerate(traces):

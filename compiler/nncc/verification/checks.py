@@ -11,14 +11,16 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from nncc_runtime.data import DataError, Spec, labelled_samples, random_samples, read_labelled
-from nncc_runtime.machine import Machine
-from nncc_runtime.types import Array
+from nncc_runtime.data import DataError, Spec, as_samples, labelled_samples, random_samples, read_labelled
+from nncc_runtime.reference import Reference
+from nncc_runtime.types import Array, TensorType
 
 from .. import progress, runners
 from ..api import Compiled, Model, compile
 from ..errors import NnccError
 from ..frontend import load_model
+from ..frontend.interface import declared_inputs
+from ..frontend.protos import element_type
 from .against_c import compare_with_c
 from .against_onnx import Layers, Sample
 from .oracle import Oracle
@@ -41,16 +43,24 @@ def verify(
     if samples < 1:
         raise NnccError(f"--samples: {samples} is too few. Give at least 1.")
     compiled = compile(model, **settings)
-    program = compiled.plan.program
     given = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
     on = on or ("emulator" if compiled.report["core"] else "host")
     try:
-        inputs, labels = _read(data, [port.spec for port in program.inputs], samples)
+        inputs, labels = _read(data, _given_inputs(compiled, given), samples)
         return _verify(compiled, given, inputs, labels, on, samples)
     except DataError as error:
         raise NnccError(f"--data: {error}") from error
     except IndexError as error:
         raise NnccError(f"the inputs lead to an index out of range ({error}). Give others with --data.") from error
+
+
+def _given_inputs(compiled: Compiled, given: onnx.ModelProto) -> list[Spec]:
+    """Data is read as the given model takes it, which is in floats where --int8-io gives the C integers."""
+    dtypes = {x.name: element_type(x.type.tensor_type.elem_type) for x in declared_inputs(given.graph)}
+    return [
+        x.spec if x.place.dtype == dtypes[x.name] else Spec(x.name, TensorType(dtypes[x.name], x.place.type.shape))
+        for x in compiled.plan.program.inputs
+    ]
 
 
 def _read(data: Data | None, specs: Sequence[Spec], count: int) -> tuple[dict[str, Array], Array | None]:
@@ -60,17 +70,22 @@ def _read(data: Data | None, specs: Sequence[Spec], count: int) -> tuple[dict[st
 
 
 def _verify(
-    compiled: Compiled, given: onnx.ModelProto, inputs: Sample, labels: Array | None, on: Where, count: int
+    compiled: Compiled, given: onnx.ModelProto, given_inputs: Sample, labels: Array | None, on: Where, count: int
 ) -> Verification:
     program = compiled.plan.program
-    total = min(map(len, inputs.values()), default=1)
+    total = min(map(len, given_inputs.values()), default=1)
     count = min(count, total)
-    samples = [{name: x[i, ...] for name, x in inputs.items()} for i in range(count if labels is None else total)]
+    inputs = as_samples(given_inputs, [port.spec for port in program.inputs])
+    given_samples, samples = (
+        [{name: x[i, ...] for name, x in arrays.items()} for i in range(count if labels is None else total)]
+        for arrays in (given_inputs, inputs)
+    )
 
     layers = Layers(compiled.model, compiled.options)
-    before = _run_all(_stateful(Oracle(given), layers, compiled.options.state), samples, "Running the ONNX model")
-    after = _run_all(Machine(program).run, samples, "Running the reference")
-    accuracy = None if labels is None else _accuracy(before, after, labels, program.outputs[0].name)
+    before = _run_all(_stateful(Oracle(given), layers, compiled.options.state), given_samples, "Running the ONNX model")
+    after = _run_all(Reference(program).machine.run, samples, "Running the reference")
+    comparable = [{y.name: _like(b[y.name], a[y.name], y.spec) for y in program.outputs} for a, b in zip(after, before)]
+    accuracy = None if labels is None else _accuracy(before, comparable, labels, program.outputs[0].name)
 
     values, unplanned = layers.compare(samples[:count])
     owners = layers.owners([layer.onnx_nodes for layer in program.layers])
@@ -105,7 +120,7 @@ def _verify(
         LayerCheck(layer.name, layer.onnx_nodes, worst(by_layer[index]), c_layers.get(index))
         for index, layer in enumerate(program.layers)
     )
-    return Verification(on, count, checks, _differences(after, before), accuracy, next(mismatches, None))
+    return Verification(on, count, checks, _differences(comparable, before), accuracy, next(mismatches, None))
 
 
 def _stateful(oracle: Oracle, layers: Layers, feedback: Mapping[str, str]) -> Callable[[Sample], Sample]:
@@ -127,6 +142,13 @@ def _run_all(run: Callable[[Sample], Sample], samples: Sequence[Sample], descrip
             outputs.append(run(sample))
             advance()
     return outputs
+
+
+def _like(declared: Array, result: Array, spec: Spec) -> Array:
+    """Dequantises what --int8-io made integers of."""
+    if result.dtype == declared.dtype or spec.scale is None:
+        return result
+    return np.asarray((result.astype(declared.dtype) - spec.zero_point) * spec.scale)
 
 
 def _differences(got: Sequence[Sample], expected: Sequence[Sample]) -> dict[str, Difference]:
