@@ -126,7 +126,8 @@ def check_output(declared: onnx.ValueInfoProto, y: View) -> None:
         raise UnsupportedError(f"output {declared.name!r}: {error}.") from error
     if declared.type.tensor_type.elem_type not in (0, onnx.helper.np_dtype_to_tensor_dtype(y.dtype)):
         raise NnccError(
-            f"output {declared.name!r} is declared as {declared_type(declared)}, but is {y.dtype}. Export the model again."
+            f"output {declared.name!r} is declared as {declared_type(declared)}, but is {y.dtype}. "
+            "Export the model again."
         )
 
 
