@@ -57,10 +57,10 @@ def test_filters_survive_encoding_and_saving(pair):
 
 
 @quick
-@given(formats_and_filters(), st.integers(-128, 127))
-def test_interleaved_lists_and_moved_biases_survive(pair, zero):
+@given(formats_and_filters(), st.sampled_from(["bytes", "words"]), st.integers(-128, 127))
+def test_interleaved_lists_and_moved_biases_survive(pair, layout, zero):
     filters = filters_of(pair[1].weights)
-    format = Lists(filters.weights.shape, by="filter", page=255, interleaved=True, input_zero=zero)
+    format = Lists(filters.weights.shape, by="filter", page=255, layout=layout, input_zero=zero)
     decoded = format.decode(format.encode(filters))
     np.testing.assert_array_equal(decoded.weights, filters.weights, strict=True)
     np.testing.assert_array_equal(decoded.bias, filters.bias, strict=True)
@@ -68,8 +68,14 @@ def test_interleaved_lists_and_moved_biases_survive(pair, zero):
 
 def test_interleaved_lists_hold_their_lengths():
     filters = filters_of([[0, 5, -1], [0, 0, 0]])
-    arrays = Lists(filters.weights.shape, by="filter", interleaved=True).encode(filters)
+    arrays = Lists(filters.weights.shape, by="filter", layout="bytes").encode(filters)
     assert arrays["entries"].tolist() == [2, 1, 5, 2, 255, 0, 0]
+
+
+def test_lists_in_words_go_by_fours_and_end_with_a_pair():
+    filters = filters_of([[1, 2, 3, 0, 4, 5], [0, 0, 0, 0, 0, 0]])
+    arrays = Lists(filters.weights.shape, by="filter", layout="words").encode(filters)
+    assert listed(arrays, "lengths", "entries") == [[3, 0], [0x04020100, 0x04030201, 0x00050005]]
 
 
 @pytest.mark.parametrize("kind", [Lists, Columns, RunLengths])

@@ -56,7 +56,7 @@ def suits_assembly(layer):
 @examples(30)
 @given(pruned((layers.convolutions(most_channels=70) | wide).filter(suits_assembly)), placements)
 def test_gather_in_assembly(layer, placement):
-    check("cortex-m4", "list", *layer, placement, keep=lambda kernel: kernel.format.interleaved)
+    check("cortex-m4", "list", *layer, placement, keep=lambda kernel: kernel.format.layout != "apart")
 
 
 @pytest.mark.parametrize("pixels", range(1, 9))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ops import Axis, Window
 from ..types import INT8, UINT8, Array, ceil_div
-from .sparse import SparseFormat, compress, expand, line_numbers
+from .sparse import SparseFormat, compress, expand, line_numbers, narrowest
 
 
 class ListedWeights(NamedTuple):
@@ -37,9 +37,8 @@ class Lists(SparseFormat):
 
     by: Literal["channel", "filter"] = "channel"
     page: int = 256
-    interleaved: bool = False
-    """Whether all are bytes of one array `entries`: each page's length, then its indices and values in pairs.
-    A zero byte follows the last page."""
+    layout: Literal["apart", "bytes", "words"] = "apart"
+    """Kernels in assembly read int8 lists through one pointer, to an array `entries`. See `_places`."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -68,22 +67,60 @@ class Lists(SparseFormat):
             lists = mirrored.swapaxes(1, 4).reshape(-1, self.span)
         paged = np.pad(lists, [(0, 0), (0, self.pages * self._width - self.span)]).reshape(-1, self._width)
         lengths, indices, values = compress(paged)
-        if not self.interleaved:
+        if self.layout == "apart":
             return {"lengths": lengths, "indices": indices, "values": values}
-        assert lengths.itemsize == indices.itemsize == values.itemsize == 1
-        pairs = np.column_stack([indices, values.view(UINT8)]).reshape(-1)
-        starts = 2 * np.append(0, np.cumsum(lengths, dtype=np.int64))
-        return {"entries": np.insert(pairs, starts, np.append(lengths, 0))}
+        assert indices.itemsize == values.itemsize == 1
+        lengths = lengths.astype(np.int64)
+        if self.layout == "words":
+            odd_ends = np.cumsum(lengths)[lengths % 2 == 1]
+            lengths, indices, values = (
+                lengths + lengths % 2,
+                np.insert(indices, odd_ends, 0),
+                np.insert(values, odd_ends, 0),
+            )
+        entries = np.zeros(2 * len(values) + (len(lengths) + 1) * (self.layout == "bytes"), UINT8)
+        index_at, value_at = self._places(lengths)
+        entries[index_at], entries[value_at] = indices, values.view(UINT8)
+        if self.layout == "words":
+            return {"lengths": narrowest(lengths // 2), "entries": entries.view("<u4")}
+        assert lengths.max() <= 0xFF
+        entries[np.cumsum(2 * lengths + 1) - (2 * lengths + 1)] = lengths
+        return {"entries": entries}
+
+    def _places(self, lengths: Array) -> tuple[Array, Array]:
+        """Which bytes of `entries` hold each weight's index, and its value.
+
+        In "bytes" a page is its length, then index and value by turns; a zero follows the last page.
+        In "words" it is four indices, then their values, and so on, and maybe two and two at the end. An odd page is
+        padded with a zero, and `lengths` counts pairs.
+        """
+        page = line_numbers(lengths)
+        number = np.arange(len(page))
+        if self.layout == "bytes":
+            return 2 * number + page + 1, 2 * number + page + 2
+        rank = number - (np.cumsum(lengths) - lengths)[page]
+        index_at = 2 * number - rank % 4
+        return index_at, index_at + np.where(rank < lengths[page] // 4 * 4, 4, 2)
 
     def parts(self, arrays: dict[str, Array]) -> tuple[Array, Array, Array]:
-        """The lengths, indices and values, however they are stored."""
-        if not self.interleaved:
+        """The lengths, indices and values of the layout "apart", from any."""
+        if self.layout == "apart":
             return arrays["lengths"], arrays["indices"], arrays["values"]
-        entries, starts = arrays["entries"], [0]
-        while starts[-1] < len(entries) - 1:
-            starts.append(starts[-1] + 1 + 2 * int(entries[starts[-1]]))
-        pairs = np.delete(entries, starts)
-        return entries[starts[:-1]], pairs[::2], pairs.view(INT8)[1::2]
+        entries = arrays["entries"].view(UINT8)
+        if self.layout == "words":
+            lengths = 2 * arrays["lengths"].astype(np.int64)
+        else:
+            starts = [0]
+            while starts[-1] < len(entries) - 1:
+                starts.append(starts[-1] + 1 + 2 * int(entries[starts[-1]]))
+            lengths = entries[starts[:-1]].astype(np.int64)
+        indices, values = (entries[places] for places in self._places(lengths))
+        listed = values != 0
+        return (
+            np.bincount(line_numbers(lengths)[listed], minlength=len(lengths)),
+            indices[listed],
+            values[listed].view(INT8),
+        )
 
     def decode_weights(self, arrays: dict[str, Array]) -> Array:
         paged = expand(*self.parts(arrays), self._width)

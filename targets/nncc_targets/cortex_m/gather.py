@@ -6,6 +6,7 @@ unrolled code, and most never loop.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 
@@ -19,15 +20,13 @@ PAIR_SHIFT = 23
 MOST_PIXELS = 8
 UNROLLED_BYTES = 400
 """Of one list's code. The rest of the instruction cache is for the epilogue, the staging and the loop nest."""
-MOST_FOURS = 8
-LONG_STEP = 12
-"""One pixel's lists of more than `MOST_FOURS` fours are first shortened by a loop, this many weights a trip."""
 
 INDEX, X, ENTRIES, WEIGHT = REGISTERS[:4]
 RESULT, BIAS, BIAS_END, LEFT, LAST_PAGE, FRAME = range(0, 24, 4)
 MULTIPLIER = FRAME + 4 * len(saved_registers(REGISTERS))
 ZERO_POINT = MULTIPLIER + 4
-FRAME_BYTES = ZERO_POINT + 4
+LENGTHS = ZERO_POINT + 4
+FRAME_BYTES = LENGTHS + 4
 
 
 @dataclass(frozen=True)
@@ -77,15 +76,14 @@ class Gather:
 
 
 @cache
-def gather_routine(g: Gather) -> Assembly:
+def tile_routine(g: Gather) -> Assembly:
     """`(result, x, entries, bias, multiplier, zero_point)` computes one tile. Its cycles are those of these lists."""
     a = Assembly()
+    width = g.loads * (1 + g.paired)
+    sums, temporaries = REGISTERS[-width:], REGISTERS[4:-width]
     with a.function(frame=FRAME):
-        if g.pages > 1:
-            a(f"mov r4, {X}")
-            a.add("r4", g.pages * g.page * g.element)
-            a(f"str r4, [sp, #{LAST_PAGE}]")
-        (_one_pixel if g.pixels == 1 else _tile)(a, g)
+        mark_last_page(a, g)
+        _tile(a, g, sums, temporaries)
     return a
 
 
@@ -158,19 +156,25 @@ def _page(a: Assembly, g: Gather, sums: tuple[str, ...], temporaries: tuple[str,
     a.cycles = before + g.mean(lambda n: n * sample.cycles + max(0, ceil_div(n, unroll) * trip - 2))
 
 
-def _each_page(a: Assembly, g: Gather, page: Callable[[], None]) -> None:
-    if g.pages == 1:
-        return page()
-    with a.loop(g.pages):
-        page()
+def mark_last_page(a: Assembly, g: Gather) -> None:
+    if g.pages > 1:
+        a(f"mov r4, {X}")
+        a.add("r4", g.pages * g.page * g.element)
+        a(f"str r4, [sp, #{LAST_PAGE}]")
+
+
+def next_page(a: Assembly, g: Gather, spare: str) -> None:
+    """Leaves the flags saying whether that was the last."""
+    if g.pages > 1:
         a.add(X, g.page * g.element)
-        a(f"ldr {WEIGHT}, [sp, #{LAST_PAGE}]", f"cmp {X}, {WEIGHT}")
-    a.add(X, -g.pages * g.page * g.element)
+        a(f"ldr {spare}, [sp, #{LAST_PAGE}]", f"cmp {X}, {spare}")
 
 
-def _tile(a: Assembly, g: Gather) -> None:
-    width = g.loads * (1 + g.paired)
-    sums, temporaries = REGISTERS[-width:], REGISTERS[4:-width]
+def first_page(a: Assembly, g: Gather) -> None:
+    a.add(X, -g.pages * g.page * g.element * (g.pages > 1))
+
+
+def _tile(a: Assembly, g: Gather, sums: tuple[str, ...], temporaries: tuple[str, ...]) -> None:
     a(f"str r0, [sp, #{RESULT}]", f"str r3, [sp, #{BIAS}]")
     a.add("r3", 4 * g.filters)
     a(f"str r3, [sp, #{BIAS_END}]")
@@ -181,7 +185,10 @@ def _tile(a: Assembly, g: Gather) -> None:
         else:
             a(f"ldr {WEIGHT}, [sp, #{BIAS}]", f"ldr {sums[0]}, [{WEIGHT}, #0]")
             a(*(f"mov {total}, {sums[0]}" for total in sums[1:]))
-        _each_page(a, g, lambda: _page(a, g, sums, temporaries))
+        with a.loop(g.pages) if g.pages > 1 else nullcontext():
+            _page(a, g, sums, temporaries)
+            next_page(a, g, WEIGHT)
+        first_page(a, g)
         _finish_tile(a, g, sums, (INDEX, WEIGHT, *temporaries[:2]))
 
 
@@ -205,13 +212,13 @@ def _finish_tile(a: Assembly, g: Gather, sums: tuple[str, ...], spare: tuple[str
         a(f"ldr {pointer}, [sp, #{MULTIPLIER}]", f"ldr {zero_point}, [sp, #{ZERO_POINT}]")
         a(f"ldr {value}, [{pointer}, #0]", f"adds {pointer}, {pointer}, #4", f"str {pointer}, [sp, #{MULTIPLIER}]")
     for pixel, total in totals.items():
-        _store(a, g, total, value, zero_point, result, pixel * g.result_step)
+        store_sum(a, g, total, value, zero_point, result, pixel * g.result_step)
     a(f"ldr {pointer}, [sp, #{BIAS}]", f"ldr {value}, [sp, #{BIAS_END}]")
     a(f"adds {result}, {result}, #{1 if g.clamp else 4}", f"adds {pointer}, {pointer}, #4")
     a(f"str {result}, [sp, #{RESULT}]", f"str {pointer}, [sp, #{BIAS}]", f"cmp {pointer}, {value}")
 
 
-def _store(
+def store_sum(
     a: Assembly, g: Gather, total: str, multiplier: str, zero_point: str, result: str, offset: int | str
 ) -> None:
     if not g.clamp:
@@ -220,67 +227,3 @@ def _store(
     block.do(f"smmlar {total}, {total}, {multiplier}, {zero_point}")
     store_int8(block, total, 0, *g.clamp, result, offset)
     block.write(a, ())
-
-
-def _one_pixel(a: Assembly, g: Gather) -> None:
-    """The filter's number counts up to zero, from pointers to the arrays' ends."""
-    result, bias, number, total = "r9", "r10", "r11", "r12"
-    width = 1 if g.clamp else 4
-    a(f"mov {result}, r0", f"mov {bias}, r3")
-    a.constant(number, -g.filters)
-    a.add(result, width * g.filters)
-    a.add(bias, 4 * g.filters)
-    if g.clamp:
-        a(f"ldr r0, [sp, #{MULTIPLIER}]", f"sub r0, r0, {number}, lsl #2", f"str r0, [sp, #{MULTIPLIER}]")
-    with a.loop(g.filters):
-        a(f"ldr {total}, [{bias}, {number}, lsl #2]")
-        _each_page(a, g, lambda: _one_pixel_page(a, g, total))
-        if g.clamp:
-            a(f"ldr r0, [sp, #{MULTIPLIER}]", f"ldr r3, [sp, #{ZERO_POINT}]", f"ldr r0, [r0, {number}, lsl #2]")
-        _store(a, g, total, "r0", "r3", result, number if g.clamp else f"{number}, lsl #2")
-        a(f"adds {number}, {number}, #1")
-
-
-def _one_pixel_page(a: Assembly, g: Gather, total: str) -> None:
-    """Takes weights singly from the page's start until fours are left, which it finds from the page's end."""
-    temporaries = ("r0", "r3", "r4", "r5", "r6", "r7", "r8", "lr")
-    start, count = temporaries[-2:]
-
-    def products(a: Assembly, pointer: str, first: int, weights: int) -> None:
-        pairs = list(zip(range(first, first + 2 * weights, 2), temporaries[::2], temporaries[1::2]))
-        a(*(f"ldrb {x}, [{pointer}, #{offset}]" for offset, x, _ in pairs))
-        a(*(f"ldrsb {weight}, [{pointer}, #{offset + 1}]" for offset, _, weight in pairs))
-        a(*(f"ldrsb {x}, [{X}, {x}]" for _, x, _ in pairs))
-        a(*(f"mla {total}, {x}, {weight}, {total}" for _, x, weight in pairs))
-
-    most = min(g.longest, 4 * MOST_FOURS + 3)
-    dispatch, long, fours, singles = a.label(), a.label(), [a.label()], [a.label() for _ in range(3)]
-    fours += [a.label() for _ in range(most // 4)]
-    a(f"ldrb {count}, [{ENTRIES}, #0]", f"adds {start}, {ENTRIES}, #1", f"add {ENTRIES}, {start}, {count}, lsl #1")
-    a.place(dispatch)
-    targets = [long if n > most else singles[n % 4 - 1] if n % 4 else fours[n // 4] for n in range(g.longest + 1)]
-    a.switch(count, targets)
-    before = a.cycles
-    if g.longest > most:
-        a.place(long)
-        for first in range(0, 2 * LONG_STEP, 6):
-            products(a, start, first, 3)
-        a(f"adds {start}, {start}, #{2 * LONG_STEP}", f"subs {count}, {count}, #{LONG_STEP}", f"cmp {count}, #{most}")
-        a(f"bgt {long}b", f"b {dispatch}b")
-    long_trip = a.cycles - before + 1
-    for left in (3, 2, 1):
-        a.place(singles[left - 1])
-        products(a, start, 2 * (left - 1), 1)
-    a(f"lsr {count}, {count}, #2")
-    a.switch(count, fours)
-    for left in range(most // 4, 0, -1):
-        a.place(fours[left])
-        products(a, ENTRIES, -8 * left, 4)
-    a.place(fours[0])
-
-    def cycles(n: int) -> float:
-        trips = max(0, ceil_div(n - most, LONG_STEP))
-        whole, rest = divmod(n - trips * LONG_STEP, 4)
-        return trips * long_trip + 4 * bool(trips) + 17 * whole + 5 * rest + 4 * bool(rest)
-
-    a.cycles = before + g.mean(cycles)

@@ -1,4 +1,4 @@
-"""Convolutions from lists by filter, on the routines of `gather`."""
+"""Convolutions from lists by filter, on the routines of `gather` and `gather_pixel`."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +15,8 @@ from ..strips import Walk
 from ..target import Target
 from ..unit import Unit
 from .assembly import Assembly, refill_cycles
-from .gather import FRAME_BYTES, MOST_PIXELS, PAIR_SHIFT, Gather, gather_routine, pair_routine
+from .gather import FRAME_BYTES, MOST_PIXELS, PAIR_SHIFT, Gather, pair_routine, tile_routine
+from .gather_pixel import pixel_routine
 from .staging import WordStaging
 
 GLUE_BYTES = 300
@@ -30,12 +31,12 @@ class GatherTile(SparseInner):
     @cached_property
     def format(self) -> Lists:
         filters = self.walk.op.filters
-        return Lists(filters.weights.shape, 1, "filter", _page(filters), interleaved=True)
+        return Lists(filters.weights.shape, 1, "filter", _page(filters), "words" if self.granule == 1 else "bytes")
 
     @cached_property
     def lengths(self) -> tuple[int, ...]:
         """How many pages there are of each length."""
-        plain = replace(self.format, interleaved=False)
+        plain = replace(self.format, layout="apart")
         return tuple(np.bincount(plain.encode(self.walk.op.filters)["lengths"]).tolist())
 
     @cached_property
@@ -57,30 +58,35 @@ class GatherTile(SparseInner):
 
     def compute(self, unit: Unit) -> str:
         gather, op = self.gather, self.walk.op
-        parameters = ["void *result", "const void *x", "const uint8_t *entries", "const int32_t *bias"]
-        parameters += ["const int32_t *multiplier", "int32_t zero_point"]
-        comment = f"{op.outputs} lists, each over {self.granule} pixels"
-        routine = gather_routine(gather).define(unit, self.name, parameters, comment)
+        parameters = ["void *result", "const void *x", "const void *entries", "const int32_t *bias"]
+        parameters += ["const int32_t *multiplier", "int32_t zero_point", "const uint8_t *lengths"]
+        comment = f"{op.outputs} lists, in tiles of {self.granule} by 1"
+        routine = self._routine.define(unit, self.name, parameters, comment)
         x, lines = f"windows + i * {self.window_step}", []
         if self.paired:
             pair = self._pairing.define(unit, "pair", ("void *to", "const int8_t *first", "const int8_t *second"))
             lines.append(f"{pair}(workspace, {x}, {x} + {gather.partner * self.window_step});")
         epilogue = f"multiplier, {op.zero_point}" if gather.clamp else "NULL, 0"
+        lengths = "lengths" if self.format.layout == "words" else "NULL"
         result = f"result + i * {self.walk.result_step}"
-        lines.append(f"{routine}({result}, {'workspace' if self.paired else x}, entries, bias, {epilogue});")
+        lines.append(f"{routine}({result}, {'workspace' if self.paired else x}, entries, bias, {epilogue}, {lengths});")
         return "\n".join([f"for (int32_t i = 0; i < count; i += {self.granule}) {{", *lines, "}"])
+
+    @property
+    def _routine(self) -> Assembly:
+        return (pixel_routine if self.granule == 1 else tile_routine)(self.gather)
 
     @property
     def _pairing(self) -> Assembly:
         return pair_routine(self.pair_words)
 
     def compute_cycles(self, pixels: int) -> float:
-        tile = gather_routine(self.gather).cycles + 18 + (self._pairing.cycles + 6 if self.paired else 0)
+        tile = self._routine.cycles + 18 + (self._pairing.cycles + 6 if self.paired else 0)
         return pixels / self.granule * tile + refill_cycles(self.routine_bytes + GLUE_BYTES * bool(self.staged))
 
     def code_bytes(self) -> int:
         pairing = self._pairing.size if self.paired else 0
-        return 64 + 96 * bool(self.staged) + gather_routine(self.gather).size + pairing
+        return 64 + 96 * bool(self.staged) + self._routine.size + pairing
 
     def stack_bytes(self) -> int:
         return FRAME_BYTES
