@@ -1,5 +1,6 @@
 """Plans a graph with its loops and branches. A body is planned first, and is then one kernel to the graph around it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from nncc_targets import Kernel, Target
 from nncc_targets.portable.control import CompiledBody
 
 from .backends.c_steps import write_steps
-from .backends.npu import Linker
+from .backends.npu import Linker, plan_in_feature_buffer
 from .ir import Graph, Node
 from .options import Options
 from .planner import Plan, plan
@@ -18,12 +19,18 @@ from .planner import Plan, plan
 
 def plan_nested(graph: Graph, target: Target, options: Options) -> Plan:
     if not target.hardware:
-        return _plan_nested(graph, target, options, None)
-    linker = Linker(target.hardware)
-    return linker.finish(_plan_nested(graph, target, options, linker))
+        return _plan_nested(graph, target, options, plan, None)
+    linker = Linker(target.hardware, options.external_ram)
+    return linker.finish(_plan_nested(graph, target, options, plan_in_feature_buffer, linker))
 
 
-def _plan_nested(graph: Graph, target: Target, options: Options, linker: Linker | None) -> Plan:
+def _plan_nested(
+    graph: Graph,
+    target: Target,
+    options: Options,
+    planner: Callable[[Graph, Target, Options], Plan],
+    linker: Linker | None,
+) -> Plan:
     plans: dict[object, Plan] = {}
     inside = replace(options, ram=None, flash=None, external_ram=None, allocator="auto")
 
@@ -31,7 +38,7 @@ def _plan_nested(graph: Graph, target: Target, options: Options, linker: Linker 
         if not isinstance(node.op, Control):
             return node
         repeated = replace(target, trips=target.trips * node.op.repeats)
-        planned = [_plan_nested(body, repeated, inside, linker) for body in node.bodies]
+        planned = [_plan_nested(body, repeated, inside, plan, linker) for body in node.bodies]
         bodies = tuple(map(_compiled, planned))
         plans.update(zip(bodies, planned))
         return replace(node, op=replace(node.op, bodies=bodies))
@@ -41,7 +48,7 @@ def _plan_nested(graph: Graph, target: Target, options: Options, linker: Linker 
             return layer
         return replace(layer, op=replace(layer.op, bodies=tuple(Subprogram(plans[x].program) for x in layer.op.bodies)))
 
-    outer = plan(replace(graph, nodes=list(map(with_compiled_bodies, graph.nodes))), target, options)
+    outer = planner(replace(graph, nodes=list(map(with_compiled_bodies, graph.nodes))), target, options)
     layers = outer.program.layers
     bodies = {
         i: tuple(plans[x] for x in layer.op.bodies) for i, layer in enumerate(layers) if isinstance(layer.op, Control)

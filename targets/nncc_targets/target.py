@@ -68,9 +68,10 @@ class Target:
     def candidates(self, site: Site) -> list[Kernel]:
         """Every kernel that could serve `site`. There is at least one."""
         if self.hardware:
-            return [*importlib.import_module(f"{__package__}.npu").kernels(site, self), *self.host.candidates(site)]
-        families = (importlib.import_module(f"{__package__}.{family}") for family in (*self.kernels, "sparse"))
-        found = [kernel for family in families for kernel in family.kernels(site, self)]
+            found: list[Kernel] = importlib.import_module(f"{__package__}.npu").candidates(site, self)
+        else:
+            families = (importlib.import_module(f"{__package__}.{family}") for family in (*self.kernels, "sparse"))
+            found = [kernel for family in families for kernel in family.kernels(site, self)]
         forced = [k for k in found if self.weight_format in (k.format.names if k.format else (k.name,))]
         return forced or found
 

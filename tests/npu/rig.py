@@ -1,10 +1,12 @@
 """Runs one operation on one engine, with no planner in between."""
 
 from dataclasses import replace
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
 
+import nncc
 from nncc.backends.npu import Linker
 from nncc.exploration import with_hardware
 from nncc.planner import Plan, site_of
@@ -14,6 +16,8 @@ from nncc_runtime.ops import Axis, Conv, Filters, Window
 from nncc_runtime.program import Layer, Place, Port, Program, Step
 from nncc_runtime.types import TensorType, ceil_div, round_up
 from nncc_targets import built_in_targets, npu
+from support.checks import assert_close, samples_for
+from support.nets import Net
 
 WAYS = [("dense", "dense"), ("dense", "rle"), ("index", "dense"), ("index", "list"), ("matrix", "columns")]
 DEFAULT = built_in_targets()["npu"].hardware
@@ -93,3 +97,30 @@ def sparse(shape, density, seed=0, zero=0):
     """Exactly the elements that are kept differ from `zero`."""
     rng = np.random.default_rng(seed)
     return np.where(rng.random(shape) < density, zero + rng.integers(1, 100, shape), zero).astype(np.int8)
+
+
+def chain(*channels, side=16, pool=False):
+    """Quantised 3x3 convolutions with ReLUs, on maps that have their channels last."""
+    net = Net()
+    x = net.Transpose(net.dequantize(net.input([1, side, side, channels[0]], np.int8), 0.02, -128), perm=[0, 3, 1, 2])
+    for inputs, outputs in pairwise(channels):
+        steps = net.rng.integers(-127, 128, (outputs, inputs, 3, 3)).astype(np.int8)
+        steps -= steps.mean(axis=(1, 2, 3), keepdims=True).astype(np.int8) * (np.abs(steps) < 100)
+        weights = net.weights(steps, np.full(outputs, 0.006 / inputs**0.5))
+        x = net.requantize(net.Relu(net.Conv(x, weights, pads=[1] * 4)), 0.02, -128)
+    x = net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]) if pool else x
+    return net.model(net.quantize(net.Transpose(x, perm=[0, 2, 3, 1]), 0.02, -128))
+
+
+def compile_and_run(model, samples=None, options=None, **hardware):
+    """Checks the bits against the portable target's."""
+    options = options or {}
+    compiled = nncc.compile(model, target=target(**hardware), **options)
+    samples = samples or samples_for(compiled, 1)
+    lossy = {name: value for name, value in options.items() if name in ("quantize", "calibration", "prune")}
+    outputs = nncc.compile(model, **lossy).run(samples)
+    assert_close(compiled.run(samples), outputs, share=0)
+    assert_within_limits(compiled.counters, compiled.target.hardware)
+    assert compiled.report["arena_bytes"] <= compiled.target.hardware.feature_bytes
+    program = compiled.plan.program
+    return SimpleNamespace(**compiled.counters, compiled=compiled, program=program, samples=samples, outputs=outputs)

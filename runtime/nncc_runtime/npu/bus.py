@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..types import Array, DType
-from .commands import Operand
+from .commands import CONSTANTS, Operand
 from .counters import Counters
 from .hardware import Hardware
 
@@ -60,7 +60,8 @@ class Call:
         return np.asarray(pixel + column * operand.column_stride + channel * operand.channel_stride)
 
     def is_external(self, operand: Operand) -> bool:
-        return not 0 <= self.bases[operand.register] - self.hardware.feature_address < self.hardware.feature_bytes
+        offset = self.bases[operand.register] - self.hardware.feature_address
+        return operand.register != CONSTANTS and not 0 <= offset < self.hardware.feature_bytes
 
     def read(self, operand: Operand, addresses: Array, bursts: Array) -> tuple[Array, Array]:
         """The values at a sequence of addresses, and the accesses that each begins."""
@@ -68,6 +69,8 @@ class Call:
             return np.empty(0, operand.dtype), addresses
         memory, index = self.bus.elements(addresses, operand.dtype)
         size = operand.dtype.itemsize
+        if operand.register == CONSTANTS:
+            return memory[index], count_accesses(addresses, bursts, size, self.hardware.weight_port)
         if self.is_external(operand):
             self.counters.external_read_bytes += len(index) * size
             return memory[index], count_accesses(addresses, bursts, size, self.hardware.external_port)
@@ -75,7 +78,8 @@ class Call:
         return memory[index], count_accesses(addresses, bursts, size, self.hardware.feature_port)
 
     def charge_reads(self, operand: Operand, beats: Array, owners: Array, accesses: Array) -> None:
-        beats["external_reads" if self.is_external(operand) else "reads"] += totals(owners, accesses, len(beats))
+        near = "weight_reads" if operand.register == CONSTANTS else "reads"
+        beats["external_reads" if self.is_external(operand) else near] += totals(owners, accesses, len(beats))
 
     def load(self, operand: Operand, addresses: Array, beats: Array, owners: Array) -> Array:
         """Reads each address in the beat that owns it."""

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, get_args, get_origin
@@ -23,6 +23,12 @@ FIRST_OFFSET = len(_MAGIC) + 4
 """Of the first command. The word before it is the image's length."""
 _HEADER = struct.Struct("<IHHIII")
 """The CRC-32 of the rest of the command; its opcode; whether it ends a call; its length; both ends of `ahead`."""
+CONSTANTS_OFFSET = _HEADER.size + 4
+"""Of a command's `constants`, from its start."""
+OPERANDS = 16
+"""The registers that hold operands' addresses."""
+CONSTANTS = OPERANDS
+"""An operand that names this register lies in its command's `constants`."""
 
 
 class Fault(ValueError):
@@ -66,6 +72,7 @@ class Operand:
 @dataclass(frozen=True)
 class Command:
     opcode: ClassVar[int]
+    constants: bytes = field(default=b"", kw_only=True)
     result: Operand
     inputs: tuple[Operand, ...]
     rows: int
@@ -225,7 +232,7 @@ def fetch(memory: memoryview, offset: int) -> Fetched:
 def _pack(value: Any) -> bytes:
     """A tuple or a string of bytes follows a word that gives its length. Bytes are padded to whole words."""
     if is_dataclass(value):
-        return b"".join(_pack(getattr(value, field.name)) for field in fields(value))
+        return b"".join(_pack(getattr(value, part.name)) for part in fields(value))
     if isinstance(value, bytes):
         return _pack(len(value)) + value.ljust(round_up(len(value), 4), b"\0")
     if isinstance(value, tuple):
@@ -244,7 +251,7 @@ class _Reader:
 
     def read(self, kind: Any) -> Any:
         if is_dataclass(kind) and isinstance(kind, type):
-            return kind(*(self.read(field.type) for field in fields(kind)))
+            return kind(**{part.name: self.read(part.type) for part in fields(kind)})
         if get_origin(kind) is tuple:
             return tuple(self.read(get_args(kind)[0]) for _ in range(self.read(int)))
         if kind is bytes:

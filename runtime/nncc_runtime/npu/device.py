@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..types import Array
 from . import commands
 from .bus import Bus, Call
-from .commands import Command, Fault, fetch
+from .commands import CONSTANTS_OFFSET, OPERANDS, Command, Fault, fetch
 from .dense_engine import run_dense
 from .hardware import VERSION, Hardware
 from .index_engine import run_index, run_pool
@@ -17,7 +17,6 @@ from .output import run_elementwise
 from .pipeline import Pipeline
 
 IDENTITY = 0x4E50_5500 + VERSION
-OPERANDS = 16
 
 
 class Register(IntEnum):
@@ -116,6 +115,7 @@ class Device:
         """Gives the offset of the call's next command."""
         pipeline, rows = self.pipeline, range(self.read(Register.FIRST), self.read(Register.LAST))
         bases = [self.read(Register.OPERAND + 4 * index) for index in range(OPERANDS)]
+        bases.append(self.read(Register.IMAGE) + offset + CONSTANTS_OFFSET)
         call = Call(self.hardware, self.bus, bases, rows, pipeline.counters)
         try:
             command, length, ends_call, ahead = fetch(self.bus.from_address(self.read(Register.IMAGE), 1).data, offset)

@@ -1,14 +1,20 @@
 """Kernels that run on the accelerator's engines. Their C only starts commands, through the driver."""
 
-from nncc_runtime.ops import Conv, Fused, Map, Pool, QuantizedAdd, SumPixels
+from nncc_runtime.ops import Conv, Fused, Map, Pool, QuantizedAdd, SumPixels, Transfer
 
-from ..kernel import Site
+from ..kernel import Kernel, Site
 from ..target import Target
 from .convolution import convolution_kernels
 from .engine_kernel import EngineKernel, is_addressable
 from .streaming import elementwise_kernels, pool_kernels
 
-__all__ = ["EngineKernel", "kernels"]
+__all__ = ["EngineKernel", "candidates", "kernels"]
+
+
+def candidates(site: Site, target: Target) -> list[Kernel]:
+    """Those on the engines and those on the core. Spills always go through the auxiliary buffer if they can."""
+    on_engines: list[Kernel] = [*kernels(site, target)]
+    return on_engines if on_engines and isinstance(site.op, Transfer) else on_engines + target.host.candidates(site)
 
 
 def kernels(site: Site, target: Target) -> list[EngineKernel]:
@@ -17,7 +23,7 @@ def kernels(site: Site, target: Target) -> list[EngineKernel]:
     match site.op:
         case Conv() | Fused():
             return convolution_kernels(site, target)
-        case Map() | QuantizedAdd():
+        case Map() | QuantizedAdd() | Transfer():
             return elementwise_kernels(site, target)
         case Pool() | SumPixels():
             return pool_kernels(site, target)

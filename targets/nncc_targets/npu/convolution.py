@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nncc_runtime.formats import Columns, FilterFormat, Lists, RunLengths
+from nncc_runtime.formats import Blocked, Columns, FilterFormat, Lists, RunLengths
 from nncc_runtime.npu.commands import Command, Epilogue, Fold, Weights
 from nncc_runtime.npu.microcode import assemble, disassemble
 from nncc_runtime.npu.weights import pack_arrays
@@ -32,14 +33,14 @@ from .mappings import Mapping, Workpiece, on_dense_engine, on_index_engine, on_m
 class _Way(NamedTuple):
     engine: str
     weights: Weights
-    format: Callable[..., FilterFormat] | None
+    format: Callable[..., FilterFormat]
     place: Callable[[Workpiece, Weights, int, int], Mapping | None]
 
 
 _WAYS = (
-    _Way("dense", Weights.DENSE, None, on_dense_engine),
+    _Way("dense", Weights.DENSE, partial(Blocked, block=1), on_dense_engine),
     _Way("dense", Weights.RLE, RunLengths, on_dense_engine),
-    _Way("index", Weights.DENSE, None, on_index_engine),
+    _Way("index", Weights.DENSE, partial(Blocked, block=1), on_index_engine),
     _Way("index", Weights.LIST, Lists, on_index_engine),
     _Way("matrix", Weights.COLUMNS, Columns, on_matrix_engine),
 )
@@ -75,7 +76,8 @@ def _epilogue(op: Fused) -> Epilogue | None:
 def _workpiece(site: Site, target: Target, conv: Conv, epilogue: Epilogue) -> Workpiece:
     hardware, filters = hardware_of(target), conv.filters
     if filters not in _DENSITIES:
-        _DENSITIES[filters] = (filters.weights != 0).reshape(conv.outputs, -1).mean(axis=1)
+        fullest_first = np.sort((filters.weights != 0).reshape(conv.outputs, -1).mean(axis=1))[::-1]
+        _DENSITIES[filters] = np.cumsum(fullest_first) / np.arange(1, conv.outputs + 1)
     pool, itemsize = (epilogue.pool_rows, epilogue.pool_columns), site.output.dtype.itemsize
     shrink = pool[0] * pool[1]
     programs = ((epilogue.program, 1), (epilogue.pool_program, shrink))
@@ -88,8 +90,7 @@ def _workpiece(site: Site, target: Target, conv: Conv, epilogue: Epilogue) -> Wo
         trips=1 + sum(disassemble(program).trips(hardware) / share for program, share in programs if program),
         traffic=itemsize / shrink + sum(x.dtype.itemsize for x in site.inputs[1:]),
         capacity=min(hardware.accumulators, hardware.auxiliary_bytes // itemsize),
-        density=float(_DENSITIES[filters].mean()),
-        peak_density=float(_DENSITIES[filters].max()),
+        densities=_DENSITIES[filters],
     )
 
 
@@ -129,7 +130,7 @@ def _fastest(site: Site, target: Target, piece: Workpiece, epilogue: Epilogue, w
     def make() -> list[Command]:
         return [_command(site, conv, epilogue, way, part, mappings[len(part)]) for part in cut]
 
-    format = way.format(conv.filters.weights.shape, conv.groups) if way.format else None
+    format = way.format(conv.filters.weights.shape, conv.groups)
     return engine_kernel(site, target, way.engine, cycles, size, make, format)
 
 

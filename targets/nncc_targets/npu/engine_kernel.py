@@ -7,8 +7,8 @@ from nncc_runtime.expr import Expr, Input
 from nncc_runtime.formats import FilterFormat
 from nncc_runtime.layout import Layout
 from nncc_runtime.npu import Hardware, commands
-from nncc_runtime.npu.commands import DTYPES, Command
-from nncc_runtime.npu.device import IDENTITY, OPERANDS, Control, Register, Status
+from nncc_runtime.npu.commands import DTYPES, OPERANDS, Command
+from nncc_runtime.npu.device import IDENTITY, Control, Register, Status
 from nncc_runtime.ops import Elementwise, Map, QuantizedAdd
 from nncc_runtime.types import INT8, INT32
 
@@ -19,7 +19,7 @@ from ..unit import Unit
 
 IMAGE = "npu_image"
 """The stem of the image's name in C."""
-COMMAND_BYTES = 224
+COMMAND_BYTES = 256
 """An upper bound on a command with two operands, without its arrays and programs."""
 OPERAND_BYTES = 28
 
@@ -65,7 +65,7 @@ def total_cycles(site: Site, target: Target, working: float, sizes: Sequence[flo
     trips = target.trips if size <= hardware.weight_bytes * 7 // 8 else 1
     loading = size / hardware.external_port * calls / trips
     working += len(sizes) * site.calls * hardware.command_latency
-    overlaps = hardware.weight_prefetch and max(sizes) <= hardware.weight_bytes * 9 // 16
+    overlaps = trips > 1 or (hardware.weight_prefetch and max(sizes) <= hardware.weight_bytes * 9 // 16)
     # Loading hides behind the work of this layer or of earlier ones, but those have their own to hide.
     return max(working, loading) + min(working, loading) * (0.25 if overlaps else 1)
 

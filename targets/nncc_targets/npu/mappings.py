@@ -37,10 +37,12 @@ class Workpiece:
     """The bytes that the output circuit reads and writes for each sum."""
     capacity: int
     """The sums that a pass may have."""
-    density: float
-    """Of the weights."""
-    peak_density: float
-    """Of the fullest filter."""
+    densities: Array
+    """Entry `n - 1` is the share of non-zero weights in the `n` fullest filters."""
+
+    @property
+    def density(self) -> float:
+        return float(self.densities[-1])
 
     @property
     def pixels(self) -> int:
@@ -94,7 +96,7 @@ def on_dense_engine(piece: Workpiece, format: Weights, filters: int, groups: int
     size, most_size, work = 1.0 * filters * taps, 1.0 * filters * taps, 1.0 * length
     if format == Weights.RLE:
         size = streams * (length * piece.density * (2 - piece.density) * 1.15 + 8)
-        most_size = streams * (length * min(1, 2 * piece.peak_density + 1 / 255) * 9 / 8 + 8) + 16
+        most_size = streams * (length * min(1, 2 * piece.densities[length // taps - 1] + 1 / 255) * 9 / 8 + 8) + 16
         work = length * piece.density + 2 * math.sqrt(length * piece.density)
 
     def encode(part: Filters) -> dict[str, Array]:
@@ -125,7 +127,7 @@ def on_matrix_engine(piece: Workpiece, format: Weights, filters: int, groups: in
     return Mapping(
         piece.cycles(filters, piece.pixels * work, piece.pixels * piece.patch_reads(), passes),
         2 * weights + tables,
-        2 * filters * taps * piece.peak_density + tables,
+        2 * filters * taps * piece.densities[filters - 1] + tables,
         lambda part: Columns(part.weights.shape, submatrices=submatrices, pes=pes).encode(part),
         MatrixConvolution,
         {"submatrices": submatrices},
@@ -146,7 +148,7 @@ def on_index_engine(piece: Workpiece, format: Weights, filters: int, groups: int
     size = most_size = 1.0 * filters * piece.taps
     if format == Weights.LIST:
         lengths = 2 * channels * ceil_div(window.taps * members, _PAGE)
-        size, most_size = 2 * size * piece.density + lengths, 2 * size * piece.peak_density + lengths
+        size, most_size = 2 * size * piece.density + lengths, 2 * size * piece.densities[filters - 1] + lengths
         walked = features * listed * window.taps * members * piece.density
         crowding = min(groups * members * window.taps * ceil_div(hardware.list_length, channels), hardware.pes)
         words = 2 * (walked / hardware.weight_port + steps * ceil_div(hardware.list_length, channels))

@@ -7,7 +7,7 @@ from nncc_runtime.layout import Layout, coalesce
 from nncc_runtime.npu import commands
 from nncc_runtime.npu.commands import Command, Fold
 from nncc_runtime.npu.microcode import assemble, disassemble
-from nncc_runtime.ops import Axis, Elementwise, Map, Pool, Window
+from nncc_runtime.ops import Axis, Elementwise, Map, Pool, Transfer, Window
 from nncc_runtime.types import INT8, INT32, ceil_div
 
 from ..kernel import Site
@@ -23,7 +23,7 @@ from .engine_kernel import (
 )
 from .tiling import best_tiles
 
-_FIELD_BYTES = 48
+_FIELD_BYTES = 64
 
 
 def elementwise_kernels(site: Site, target: Target) -> list[EngineKernel]:
@@ -42,6 +42,9 @@ def elementwise_kernels(site: Site, target: Target) -> list[EngineKernel]:
     op = site.op
     if not isinstance(op, Elementwise) or (isinstance(op, Map) and op.is_copy):
         source = inputs[op.expr.index if isinstance(op, Map) and isinstance(op.expr, Input) else 0]
+        if isinstance(op, Transfer):
+            pace = hardware.drain_period if op.is_store else 1
+            accesses = max(accesses, site.output.type.nbytes * pace // hardware.external_port)
         return _kernel(site, target, "dense", accesses, commands.Move(result, (source,), site.rows, columns, channels))
     if (program := assemble(expression_of(op))) is None:
         return []

@@ -1,5 +1,6 @@
-"""Joins the commands of the layers that run on the accelerator into one image."""
+"""Fits a plan to the accelerator's buffers, and joins the commands of its layers into one image."""
 
+from .budget import plan_in_feature_buffer
 from .linker import Linker
 
-__all__ = ["Linker"]
+__all__ = ["Linker", "plan_in_feature_buffer"]

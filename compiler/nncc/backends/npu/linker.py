@@ -1,5 +1,6 @@
 """Lays commands out in the order in which they run, so that the loader can stream them ahead of the engines."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate, groupby
@@ -14,18 +15,29 @@ from nncc_runtime.types import UINT8, ceil_div
 from nncc_targets.npu import EngineKernel
 
 from ...planner import Plan
+from .constants import with_constants
+from .spills import code_spills
 
 
 class Linker:
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, most_external_bytes: int | None = None) -> None:
         self.hardware = hardware
+        self._most_external_bytes = most_external_bytes or math.inf
         self._commands = bytearray()
 
     def link(self, plan: Plan, repeats: bool) -> Plan:
         """Adds one plan's commands to the image. `repeats` says that it is the body of a loop."""
         program, kernels = plan.program, list(plan.kernels)
-        order = dict.fromkeys(step.layer for step in program.steps)
-        commands = {i: list(kernel.commands()) for i in order if isinstance(kernel := kernels[i], EngineKernel)}
+        commands = {
+            i: [
+                with_constants(x, program.layers[i], program, self.hardware.weight_bytes // 2)
+                for x in kernel.commands()
+            ]
+            for i in dict.fromkeys(step.layer for step in program.steps)
+            if isinstance(kernel := kernels[i], EngineKernel)
+        }
+        if self.hardware.spill_coding:
+            program = code_spills(program, commands, self._most_external_bytes)
         sizes = {index: [len(pack(command)) for command in listed] for index, listed in commands.items()}
         bounds = list(accumulate(map(sum, sizes.values()), initial=FIRST_OFFSET + len(self._commands)))
         spans = {index: range(start, stop) for index, start, stop in zip(commands, bounds, bounds[1:])}
