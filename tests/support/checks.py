@@ -8,6 +8,7 @@ import onnxruntime
 
 from nncc.runners import run_on_emulator, run_on_host
 from nncc_runtime.data import random_samples
+from nncc_runtime.expr import Expr
 
 SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
@@ -59,3 +60,14 @@ def check(compiled, model, samples=None, steps=1, **build):
 
 def labels(compiled):
     return [layer["op"] for layer in compiled.report["layers"]]
+
+
+def float_layers(compiled):
+    """The labels of those with a float in any operand, or in the middle of any expression."""
+
+    def has_float(node):
+        ops = getattr(node.op, "parts", [node.op])
+        exprs = [value for op in ops for value in vars(op).values() if isinstance(value, Expr)]
+        return any(x.dtype.kind == "f" for x in (*node.inputs, *(part for expr in exprs for part in expr.walk())))
+
+    return [node.op.label for node in compiled.graph.all_nodes() if has_float(node)]
