@@ -35,7 +35,8 @@ def write_folder(
 ):
     """`inputs` and `outputs` map names to (dtype, shape). In `body`, each name points to its tensor."""
     ports = {"input": {"x": WORD} if inputs is None else inputs, "output": {"y": WORD} if outputs is None else outputs}
-    report = {"name": name, "core": core, "layers": [{"name": layer} for layer in layers], "cycles": 0}
+    report = {"name": name, "target": core or "portable", "core": core, "cycles": 0}
+    report["layers"] = [{"name": layer} for layer in layers]
     accessors, pointers, words = [], [], 2  # the first two words are free for state
     for kind, tensors in ports.items():
         report[f"{kind}s"] = [{"name": key, "dtype": dtype, "shape": shape} for key, (dtype, shape) in tensors.items()]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nncc.runners import qemu
 from nncc.runners.accelerator import Accelerator
 from nncc.runners.cores import core_named
 from nncc.runners.firmware import build_firmware
@@ -24,17 +25,20 @@ def run_on_emulator(
     flags: Sequence[str] = ("-O2",),
     instruction_limit: int | None = None,
 ) -> Run:
-    """Cross-builds the C and runs the samples in order, on one arena. The result has a profile.
+    """Cross-builds the C and runs the samples in order, on one arena. The result has a profile, except on aarch64.
 
     `compiler` is "gcc" or "clang" (zig's); the default is gcc where it is installed. An inference that takes more than
     `instruction_limit` instructions is stopped; the default lies far above what the report expects.
     """
-    require_extra("The emulator", "capstone", "elftools", "unicorn")
     model = CompiledFolder.read(folder)
+    limit = instruction_limit or _generous_limit(model)
+    if model.core in qemu.RUNNERS:
+        return qemu.RUNNERS[model.core](model, inputs, compiler, flags, limit)
+    require_extra("The emulator", "capstone", "elftools", "unicorn")
     samples = model.split_samples(inputs)
     core = core_named(model.core)
     firmware = build_firmware(model, core, compiler, flags)
-    machine = Machine(core, firmware, model.layer_names, instruction_limit or _generous_limit(model))
+    machine = Machine(core, firmware, model.layer_names, limit)
 
     def harness(function: str, *arguments: int) -> int:
         return machine.call(f"{model.name}_harness_{function}", *arguments)

@@ -65,14 +65,14 @@ def build_firmware(model: CompiledFolder, core: Core, compiler: str | None, flag
         *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", f"-Wl,-e,{model.name}_run"),
         *("-T", BOARDS / "emulator.ld"),
     ]
-    command, library_flags = _cross_compiler(model, core, compiler)
+    command, library_flags = cross_compiler(model, core, compiler)
     with tempfile.TemporaryDirectory(prefix="nncc-") as scratch:
         builder = Builder(command, Path(scratch))
         image = builder.build_model(model, "emulator.c.j2", [*board_flags, *flags, *library_flags], "firmware.elf")
-        return _read_image(image, core, compiler)
+        return read_image(image, core, compiler)
 
 
-def _cross_compiler(model: CompiledFolder, core: Core, compiler: str) -> tuple[list[str], list[str]]:
+def cross_compiler(model: CompiledFolder, core: Core, compiler: str) -> tuple[list[str], list[str]]:
     """The command, and the flags that give it a C library."""
     if compiler == "gcc":
         return [core.architecture.gcc, *core.gcc_flags], ["-nostartfiles", "-lm"]
@@ -87,7 +87,7 @@ def _cross_compiler(model: CompiledFolder, core: Core, compiler: str) -> tuple[l
     return [*command, "-target", core.zig_target], ["-isystem", str(BOARDS / "include"), "-fbuiltin"]
 
 
-def _read_image(path: Path, core: Core, compiler: str) -> Firmware:
+def read_image(path: Path, core: Core, compiler: str) -> Firmware:
     from elftools.elf.constants import SH_FLAGS
     from elftools.elf.elffile import ELFFile
 

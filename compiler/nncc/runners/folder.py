@@ -26,6 +26,7 @@ def _spec(entry: Mapping[str, Any]) -> Spec:
 class CompiledFolder:
     path: Path
     name: str
+    target: str
     core: str | None
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
@@ -43,6 +44,7 @@ class CompiledFolder:
             return cls(
                 path=path,
                 name=report["name"],
+                target=report["target"],
                 core=report["core"],
                 inputs=tuple(map(_spec, report["inputs"])),
                 outputs=tuple(map(_spec, report["outputs"])),

@@ -1,5 +1,6 @@
 """Runs a compiled folder's C on this machine, in a process of its own."""
 
+import platform
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ def run_on_host(
     `compiler` is the name or path of a program that takes gcc's options. The default is $CC, else cc, else zig's.
     """
     model = CompiledFolder.read(folder)
-    if model.core is not None:
+    if model.core not in (None, platform.machine().lower().replace("arm64", "aarch64")):
         raise NnccError(
             f"{folder} holds code for a {model.core}, which this machine cannot run. "
             "Run it with `--on emulator`, or compile the model with `--target portable`."
@@ -34,14 +35,28 @@ def run_on_host(
     with tempfile.TemporaryDirectory(prefix="nncc-") as name:
         scratch = Path(name)
         builder = Builder([compiler] if compiler else host_compiler(), scratch)
-        program = builder.build_model(model, "host.c.j2", [*flags, "-lm"], "model.exe")
-        inputs_path, results_path = scratch / "inputs", scratch / "results"
-        with inputs_path.open("wb") as file:
-            file.writelines(data for sample in samples for data in sample)
-        process = subprocess.run([program, str(len(samples)), inputs_path, results_path], capture_output=True)
-        if process.returncode != 0:
-            raise NnccError(f"The C in {folder} crashed: {_cause(process.returncode)}.\n{diagnostics(process)}".strip())
-        return Run(model.stack_outputs(_read_results(model, results_path, len(samples))))
+        native = ["-march=native"] * (model.target in ("host", "aarch64"))
+        program = builder.build_model(model, "host.c.j2", [*native, *flags, "-lm"], "model.exe")
+        return Run(run_program(model, samples, [program, str(len(samples)), "inputs", "results"], scratch))
+
+
+def run_program(
+    model: CompiledFolder,
+    samples: Sequence[Sequence[bytes]],
+    command: Sequence[str | Path],
+    scratch: Path,
+    seconds: float | None = None,
+) -> dict[str, np.ndarray]:
+    """The outputs of a process that works in `scratch`, where it reads the file `inputs` and writes `results`."""
+    with (scratch / "inputs").open("wb") as file:
+        file.writelines(data for sample in samples for data in sample)
+    try:
+        process = subprocess.run(command, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired as error:
+        raise NnccError(f"The C in {model.path} was stopped after {seconds:.0f} s. It may never end.") from error
+    if process.returncode != 0:
+        raise NnccError(f"The C in {model.path} crashed: {_cause(process.returncode)}.\n{diagnostics(process)}".strip())
+    return model.stack_outputs(_read_results(model, scratch / "results", len(samples)))
 
 
 def _cause(returncode: int) -> str:

@@ -18,7 +18,7 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
             return convolution.kernels(Walk(site), target)
         case QuantizedAdd() as op:
             return runs.elementwise("add", elementwise.add(op), site, target)
-        case Pool() as op if dtype == INT8 and op.window.taps <= elementwise.MOST_TAPS:
+        case Pool() as op if dtype == INT8 and 1 < op.window.taps <= elementwise.MOST_TAPS:
             return runs.max_pool(elementwise.maximum(op.window.taps), site, target)
         case SumPixels() if dtype in (INT8, FLOAT32):
             return runs.sum_pixels(elementwise.accumulate(dtype == FLOAT32), site, target)

@@ -23,9 +23,9 @@ _FLOAT_OPERATIONS = {
 }
 
 
-def _run(vectors: Vectors, name: str, parameters: str, lanes: int, cycles: float, **values: Any) -> Run:
+def _run(vectors: Vectors, name: str, parameters: str, lanes: int, cycles: float, **facts: Any) -> Run:
     def define(unit: Unit) -> str:
-        return unit.routine(name, f"{parameters}, int32_t count", vectors.render(unit, name, **values))
+        return unit.routine(name, f"{parameters}, int32_t count", vectors.render(unit, name, **facts))
 
     return Run(define, lanes, cycles, 3, 192 + int(24 * cycles))
 
@@ -36,13 +36,14 @@ def add(vectors: Vectors, op: QuantizedAdd) -> Run:
 
 def arithmetic(vectors: Vectors, expr: Expr, inputs: int) -> Run | None:
     """A short float expression of the four operations and clamps; None for any other."""
-    terms = set(expr.walk())
+    terms = list(dict.fromkeys(expr.walk()))
     if len(terms) > MOST_TERMS or not all(map(_is_arithmetic, terms)):
         return None
     if {term.index for term in terms if isinstance(term, Input)} != set(range(inputs)):
         return None
     parameters = ", ".join(["float *result", *(f"const float *in{i}" for i in range(inputs))])
-    return _run(vectors, "arithmetic", parameters, vectors.lanes, len(terms) / 2, inputs=inputs, value=_value(expr))
+    values = [_value(term, terms) for term in terms]
+    return _run(vectors, "arithmetic", parameters, vectors.lanes, len(terms) / 2, inputs=inputs, values=values)
 
 
 def _is_arithmetic(term: Expr) -> bool:
@@ -53,13 +54,14 @@ def _is_arithmetic(term: Expr) -> bool:
     return term.function in _FLOAT_OPERATIONS and term.dtype == FLOAT32 and clamps
 
 
-def _value(expr: Expr) -> str:
-    if isinstance(expr, Input):
-        return f"x{expr.index}"
-    if isinstance(expr, Literal):
-        return f"vec_splat({int(np.float32(expr.value).view(np.uint32)):#x}u)"
-    assert isinstance(expr, Apply)
-    return _FLOAT_OPERATIONS[expr.function].format(*map(_value, expr.operands))
+def _value(term: Expr, terms: list[Expr]) -> str:
+    """Term `k` is in the variable `vk`. One statement each keeps a compiler from fusing their roundings."""
+    if isinstance(term, Input):
+        return f"x{term.index}"
+    if isinstance(term, Literal):
+        return f"vec_splat({int(np.float32(term.value).view(np.uint32)):#x}u)"
+    assert isinstance(term, Apply)
+    return _FLOAT_OPERATIONS[term.function].format(*(f"v{terms.index(x)}" for x in term.operands))
 
 
 def maximum(vectors: Vectors, taps: int, floats: bool) -> Run:
