@@ -82,7 +82,7 @@ def cross_compiler(model: CompiledFolder, core: Core, compiler: str) -> tuple[li
     # Zig's defaults spend a register on a frame pointer, and drop the symbols at -Os.
     command = [*ZIG_CC, f"-mcpu={core.zig_cpu}", "-fomit-frame-pointer", "-fno-stack-protector", "-fno-pic", "-g"]
     # Zig takes half a minute to build its C library the first time, so only those who need it wait.
-    if any(b"<math.h>" in file.read_bytes() for file in model.c_files):
+    if core.zig_libm_target and any(b"<math.h>" in file.read_bytes() for file in model.c_files):
         return [*command, "-target", core.zig_libm_target], ["-static"]
     return [*command, "-target", core.zig_target], ["-isystem", str(BOARDS / "include"), "-fbuiltin"]
 

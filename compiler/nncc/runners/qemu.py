@@ -21,6 +21,7 @@ _CORTEX_M55 = replace(
     name="cortex-m55",
     gcc_flags=("-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"),
     zig_cpu="cortex_m55+mve_fp",
+    zig_libm_target="",  # musl does not build for this core
 )
 _AARCH64_GCC = "aarch64-linux-gnu-gcc"
 _BOARD = "-M mps3-an547 -display none -monitor none -serial none -nic none -semihosting -icount shift=8,sleep=off"
