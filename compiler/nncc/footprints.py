@@ -19,6 +19,7 @@ def places_read(layer: Layer, call: int) -> list[Place]:
         assert isinstance(layer.op, RowwiseOp)
         rows = layer.rows(call)
         places = [part for i, place in enumerate(places) for part in _rows(place, layer.op.rows_read(i, rows))]
+        places += layer.outputs if layer.op.accumulates and call else ()
     return [place for place in places if place.memory != "constant" and place.layout.size]
 
 

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
-from nncc_targets.target import WeightFormat
-
 from .errors import NnccError
 
 if TYPE_CHECKING:
@@ -16,6 +14,7 @@ if TYPE_CHECKING:
 
 Goal = Literal["balanced", "speed", "ram", "flash"]
 Allocator = Literal["auto", "double-ended"]
+WeightFormat = Literal["auto", "dense", "list", "columns", "rle", "index"]
 Quantize = Literal["int8"]
 Data: TypeAlias = "str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike"
 Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]

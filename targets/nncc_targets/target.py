@@ -6,14 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from nncc_runtime.npu import Hardware
 
 from .kernel import Kernel, Site
 from .settings import SettingError, build, merged
-
-WeightFormat = Literal["auto", "dense", "list", "columns", "rle", "index"]
 
 FORMAT_VERSION = 1
 """Of a target's .toml file."""
@@ -53,7 +51,7 @@ class Target:
     """None if the code runs on any core."""
     cache_line: int = 0
     """Of the data cache, in bytes; 0 without one."""
-    weight_format: WeightFormat = "auto"
+    weight_format: str = field(default="auto", metadata={"setting": False})
     """The one that all layers must use, if not "auto"."""
     hardware: Hardware | None = None
     """The accelerator on the core's bus, if there is one."""

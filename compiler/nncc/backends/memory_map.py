@@ -38,7 +38,7 @@ def memory_map(program: Program) -> list[Patch]:
             lives.write(place, start, end, step.layer)
         scratch = range(layer.scratch_address, layer.scratch_address + layer.scratch_bytes)
         lives.over.append(Patch("arena", scratch, start, end, step.layer, is_scratch=True))
-    for place in (*(port.place for port in program.outputs), *program.states):
+    for place in (*(port.place for port in program.outputs), *program.next_states):
         lives.read(place, times[-1] + 0.5)
     return [patch for patches in (lives.over, *lives.held.values()) for patch in patches if patch.addresses]
 
@@ -46,22 +46,22 @@ def memory_map(program: Program) -> list[Patch]:
 class _Lives:
     def __init__(self) -> None:
         self.held: defaultdict[tuple[str, int], list[Patch]] = defaultdict(list)
-        """By the address of their tensor."""
+        """By their memory and tensor."""
         self.over: list[Patch] = []
 
     def read(self, place: Place, end: float) -> None:
-        self.held[place.memory, place.address] += [replace(x, end=end, was_read=True) for x in self._take(place)]
+        self.held[place.memory, place.tensor] += [replace(x, end=end, was_read=True) for x in self._take(place)]
 
     def write(self, place: Place, start: float, end: float, owner: int | None) -> None:
         # What nothing has read yet is a piece of the same tensor, interleaved with this one.
         for patch in self._take(place):
-            (self.over if patch.was_read else self.held[place.memory, place.address]).append(patch)
-        self.held[place.memory, place.address].append(Patch(place.memory, byte_span(place), start, end, owner))
+            (self.over if patch.was_read else self.held[place.memory, place.tensor]).append(patch)
+        self.held[place.memory, place.tensor].append(Patch(place.memory, byte_span(place), start, end, owner))
 
     def _take(self, place: Place) -> list[Patch]:
         """Removes the parts of patches that lie within `place`, and gives them."""
         span, inside, outside = byte_span(place), [], []
-        for patch in self.held[place.memory, place.address]:
+        for patch in self.held[place.memory, place.tensor]:
             low, high = max(patch.addresses.start, span.start), min(patch.addresses.stop, span.stop)
             if low < high:
                 inside.append(replace(patch, addresses=range(low, high)))
@@ -69,5 +69,5 @@ class _Lives:
                 outside += [replace(patch, addresses=addresses) for addresses in rest if addresses]
             else:
                 outside.append(patch)
-        self.held[place.memory, place.address][:] = outside
+        self.held[place.memory, place.tensor][:] = outside
         return inside

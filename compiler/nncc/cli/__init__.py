@@ -1,5 +1,6 @@
 """The commands, a thin layer over the Python API. Each imports the compiler only when it runs."""
 
+import signal
 from typing import Any
 
 import click
@@ -18,11 +19,15 @@ from .verify import verify_command
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # As Ctrl-C does, so that a half-written folder is put back.
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             with progress.showing():
                 return super().invoke(ctx)
         except NnccError as error:
             raise click.ClickException(str(error)) from error
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -7,9 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from nncc_targets.target import WeightFormat
-
-from ..options import Allocator, Goal, Project, Quantize
+from ..options import Allocator, Goal, Project, Quantize, WeightFormat
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -5,7 +5,7 @@ runs a step, is compared, and takes over the C's values for the next.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nncc_runtime.layout import Layout
+from nncc_runtime.ops import Transfer, Wait
 from nncc_runtime.program import Layer, Place, Port, Program
 from nncc_runtime.reference import Reference
 from nncc_runtime.types import UINT8, Array
@@ -37,12 +38,12 @@ def compare_with_c(
 ) -> tuple[dict[int, Difference], dict[str, Difference]]:
     """The difference in each layer, in the order that they first run, and in each output of the C as it is shipped."""
     program = compiled.plan.program
-    writes = [places_written(program.layers[step.layer], step.call) for step in program.steps]
+    writes = list(_writes(program))
     with progress.stage("Building and running the C", 2) as advance:
         compiled.save(scratch / "plain")
         shipped = run(scratch / "plain", samples).outputs
         advance()
-        _save_traced(compiled, writes, scratch / "traced")
+        _save_traced(compiled, [[place for _, place in results] for results in writes], scratch / "traced")
         traces = run(scratch / "traced", samples).outputs[_TRACE]
 
     machine = Reference(program).machine
@@ -51,15 +52,28 @@ def compare_with_c(
     for sample, trace in enumerate(traces):
         for port in program.inputs:
             machine.window(port.place)[...] = samples[port.name][sample]
-        for step, places in zip(program.steps, writes):
+        for step, results in zip(program.steps, writes):
             machine.run_step(step)
-            for place in places:
+            for layer, place in results:
                 got, trace = _take(trace, place)
-                layers[step.layer].add(got, machine.window(place))
+                layers[layer].add(got, machine.window(place))
                 machine.window(place)[...] = got
         for port in program.outputs:
             outputs[port.name].add(shipped[port.name][sample, ...], machine.window(port.place))
     return {i: x.difference for i, x in layers.items()}, {name: x.difference for name, x in outputs.items()}
+
+
+def _writes(program: Program) -> Iterator[list[tuple[int, Place]]]:
+    """For each step, the results that are whole after it, with their layers. A transfer's is whole after a wait."""
+    in_flight: list[tuple[int, Place]] = []
+    for step in program.steps:
+        layer = program.layers[step.layer]
+        results = [(step.layer, place) for place in places_written(layer, step.call)]
+        if isinstance(layer.op, Transfer):
+            in_flight, results = in_flight + results, []
+        elif isinstance(layer.op, Wait):
+            in_flight, results = [], in_flight
+        yield results
 
 
 def _steps_allowed(layer: Layer) -> int:
@@ -88,7 +102,7 @@ def _save_traced(compiled: "Compiled", writes: list[list[Place]], folder: Path) 
     traced = _with_trace(program, sum(len(byte_span(place)) for places in writes for place in places))
     report = compiled.report | {
         "outputs": [describe_port(port.spec) for port in traced.outputs],
-        "arena_bytes": traced.arena_bytes,
+        "arena_bytes": traced.arena_type_bytes,
     }
     replace(compiled, plan=replace(compiled.plan, program=traced), report=report).save(folder)
     if script:

@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike
 
 from nncc_runtime.data import DataError, Spec, as_samples, labelled_samples, random_samples, read_labelled
+from nncc_runtime.ops import Transfer
 from nncc_runtime.reference import Reference
 from nncc_runtime.types import Array, TensorType
 
@@ -21,17 +21,17 @@ from ..errors import NnccError
 from ..frontend import load_model
 from ..frontend.interface import declared_inputs
 from ..frontend.protos import element_type
+from ..options import Data
 from .against_c import compare_with_c
 from .against_onnx import Layers, Sample
 from .oracle import Oracle
 from .results import Accuracy, Difference, LayerCheck, Tally, Verification, worst
 
 Where = Literal["reference", "host", "emulator"]
-Data = str | os.PathLike[str] | Mapping[str, ArrayLike] | Array
 
 
 def verify(
-    model: Model, *, data: Data | None = None, on: Where | None = None, samples: int = 4, **settings: Any
+    model: Model, *, data: "Data | None" = None, on: Where | None = None, samples: int = 4, **settings: Any
 ) -> Verification:
     """Compiles as `compile` does, and checks the result. A mismatch is in the result, and raises nothing.
 
@@ -63,7 +63,7 @@ def _given_inputs(compiled: Compiled, given: onnx.ModelProto) -> list[Spec]:
     ]
 
 
-def _read(data: Data | None, specs: Sequence[Spec], count: int) -> tuple[dict[str, Array], Array | None]:
+def _read(data: "Data | None", specs: Sequence[Spec], count: int) -> tuple[dict[str, Array], Array | None]:
     if data is None:
         return random_samples(specs, count), None
     return read_labelled(Path(data), specs) if isinstance(data, str | os.PathLike) else labelled_samples(data, specs)
@@ -88,7 +88,7 @@ def _verify(
     accuracy = None if labels is None else _accuracy(before, comparable, labels, program.outputs[0].name)
 
     values, unplanned = layers.compare(samples[:count])
-    owners = layers.owners([layer.onnx_nodes for layer in program.layers])
+    owners = layers.owners([() if isinstance(x.op, Transfer) else x.onnx_nodes for x in program.layers])
     by_layer = defaultdict(list)
     for name, difference in values.items():
         by_layer[owners[name]].append(difference)
