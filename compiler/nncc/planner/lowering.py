@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from nncc.ir import Builder, Graph, Tensor
+from nncc.ir import Builder, Graph, Tensor, View
+from nncc_runtime.layout import Layout
+from nncc_runtime.ops import Elementwise
 
 from .concatenation import copy_task, tasks_writing_in_place
 from .ordering import ordered_for_memory
@@ -32,8 +34,22 @@ def _with_states_set_aside(graph: Graph) -> Graph:
     return replace(graph, outputs=outputs, states=states, nodes=builder.nodes)
 
 
+def _with_many_rows(task: Task) -> Task:
+    """A map loses its leading axes of one element, such as a batch's, or it could not be computed in bands."""
+    if not isinstance(task.op, Elementwise):
+        return task
+    shape = task.outputs[0].shape
+    first = next((axis for axis, size in enumerate(shape[:-1]) if size != 1), 0)
+    inputs, outputs = (
+        tuple(View(x.tensor, Layout(x.shape[first:], x.layout.strides[first:], x.layout.offset)) for x in views)
+        for views in (task.inputs, task.outputs)
+    )
+    return replace(task, inputs=inputs, outputs=outputs) if first else task
+
+
 def _with_states_written(graph: Graph, tasks: list[Task]) -> Workload:
     """A next value goes straight over its state if nothing needs the state any more. Others are copied at the end."""
+    tasks = list(map(_with_many_rows, tasks))
     before = Workload(graph, tasks, [])
     next_states: list[Tensor] = []
     copies = []
