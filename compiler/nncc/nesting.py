@@ -1,6 +1,7 @@
 """Plans a graph with its loops and branches. A body is planned first, and is then one kernel to the graph around it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,33 +13,48 @@ from nncc_targets.portable.control import CompiledBody
 
 from .backends.c_steps import write_steps
 from .backends.npu import Linker, plan_in_feature_buffer
+from .errors import NnccError
 from .ir import Graph, Node
-from .options import Options
+from .options import Goal, Options
 from .planner import Plan, plan
+
+_SPARING: tuple[Goal, ...] = ("flash", "ram")
 
 
 def plan_nested(graph: Graph, target: Target, options: Options) -> Plan:
+    """Where a budget cannot be met, it tries again with bodies that spare what is short."""
+    goals = [options.optimize]
+    if any(node.bodies for node in graph.nodes):
+        goals += [goal for goal in _SPARING if getattr(options, goal) is not None and goal != options.optimize]
+    for goal in goals[:-1]:
+        with suppress(NnccError):
+            return _plan_whole(graph, target, options, goal)
+    return _plan_whole(graph, target, options, goals[-1])
+
+
+def _plan_whole(graph: Graph, target: Target, options: Options, goal: Goal) -> Plan:
     if not target.hardware:
-        return _plan_nested(graph, target, options, plan, None)
+        return _plan_nested(graph, target, options, goal, plan, None)
     linker = Linker(target.hardware, options.external_ram)
-    return linker.finish(_plan_nested(graph, target, options, plan_in_feature_buffer, linker))
+    return linker.finish(_plan_nested(graph, target, options, goal, plan_in_feature_buffer, linker))
 
 
 def _plan_nested(
     graph: Graph,
     target: Target,
     options: Options,
+    goal: Goal,
     planner: Callable[[Graph, Target, Options], Plan],
     linker: Linker | None,
 ) -> Plan:
     plans: dict[object, Plan] = {}
-    inside = replace(options, ram=None, flash=None, external_ram=None, allocator="auto")
+    inside = replace(options, optimize=goal, ram=None, flash=None, external_ram=None, allocator="auto")
 
     def with_compiled_bodies(node: Node) -> Node:
         if not isinstance(node.op, Control):
             return node
         repeated = replace(target, trips=target.trips * node.op.repeats)
-        planned = [_plan_nested(body, repeated, inside, plan, linker) for body in node.bodies]
+        planned = [_plan_nested(body, repeated, inside, goal, plan, linker) for body in node.bodies]
         bodies = tuple(map(_compiled, planned))
         plans.update(zip(bodies, planned))
         return replace(node, op=replace(node.op, bodies=bodies))

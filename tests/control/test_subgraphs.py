@@ -63,8 +63,21 @@ def test_a_loop_indexes_a_tensor_from_outside_by_its_trip():
     rows = net.input([5, 4])
     model = counting(net, lambda body, trip, value: body.Add(value, body.Gather(rows, trip)), np.int64(5))
     compiled = nncc.compile(model, target="cortex-m4")
-    assert compiled.report["layers"][0]["repeats"] == 5
+    (loop,) = compiled.report["layers"]
+    assert loop["repeats"] == 5
+    assert "float32[5,4]" not in [x for layer in loop["layers"] for x in layer["outputs"]], "no trip copies the rows"
     check(compiled, model)
+
+
+def test_a_budget_reaches_inside_a_loop():
+    net = Net()
+    body = net.subnet()
+    wide = body.Relu(body.Conv(body.input([1, 2, 24, 24]), net.normal(16, 2, 3, 3)))
+    graph = body.graph(body.Conv(wide, net.normal(1, 16, 3, 3)))
+    model = net.model(net.Scan(net.input([2, 1, 2, 24, 24]), body=graph, num_scan_inputs=1))
+    report = nncc.compile(model, optimize="ram").report
+    budget = report["arena_bytes"] + report["stack_bytes"]
+    assert nncc.compile(model, optimize="speed", ram=budget).report["arena_bytes"] < 16 * 22 * 22 * 4
 
 
 def test_a_condition_on_the_counter_gives_the_trip_count():

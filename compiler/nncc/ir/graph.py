@@ -123,6 +123,10 @@ class State:
     current: Tensor
     next: View
 
+    @property
+    def changes(self) -> bool:
+        return self.next != self.current.view
+
 
 @dataclass(eq=False)
 class Graph:

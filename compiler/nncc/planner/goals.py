@@ -94,6 +94,7 @@ def _interpreter_flash(plain: Workload, catalogue: Catalogue) -> int:
         if conv := conv_of(task.op):
             filters = conv.filters
             total += filters.weights.nbytes if filters.scale is None else filters.weights.size + filters.scale.nbytes
+            total -= filters.weights.size // 2 * filters.is_int4
             total += sum(part.nbytes for part in (filters.bias, filters.multiplier, filters.shift) if part is not None)
         elif isinstance(task.op, Control):  # Its bodies have been held to their own limits.
             total += min(kernel.flash_bytes for kernel in catalogue.kernels(task))

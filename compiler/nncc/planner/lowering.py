@@ -30,7 +30,9 @@ def _with_states_set_aside(graph: Graph) -> Graph:
     currents = {state.current for state in graph.states}
     builder = Builder(list(graph.nodes))
     outputs = [replace(x, view=builder.copy(x.view)) if x.view.tensor in currents else x for x in graph.outputs]
-    states = [replace(x, next=builder.copy(x.next)) if x.next.tensor in currents else x for x in graph.states]
+    states = [
+        replace(x, next=builder.copy(x.next)) if x.next.tensor in currents and x.changes else x for x in graph.states
+    ]
     return replace(graph, outputs=outputs, states=states, nodes=builder.nodes)
 
 
@@ -58,7 +60,7 @@ def _with_states_written(graph: Graph, tasks: list[Task]) -> Workload:
         born = before.lives[value].born if value in before.lives else -1
         last_read = max(before.readers[state.current], default=-1)
         in_time = born > last_read or (born == last_read >= 0 and tasks[born].may_overwrite(state.current))
-        if not (in_time and state.next.is_whole and value not in next_states):
+        if state.changes and not (in_time and state.next.is_whole and value not in next_states):
             value = Tensor(state.current.type)
             source, result = (x if x.rank else x.broadcast((1,)) for x in (state.next, value.view))
             copies += [copy_task(source, result)] if value.type.size else []

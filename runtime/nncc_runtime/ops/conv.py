@@ -32,6 +32,14 @@ class Filters(Record):
         return Filters(self.weights[channels], self.bias[channels], *extras)
 
     @cached_property
+    def is_int4(self) -> bool:
+        """Whether the weights, or the steps of quantised floats, fit in 4 bits."""
+        if self.scale is None:
+            return bool(self.weights.dtype == INT8 and -8 <= self.weights.min() <= self.weights.max() < 8)
+        steps = np.rint(self.weights / self.scale[:, None, None, None])
+        return bool(-8 <= steps.min() <= steps.max() < 8)
+
+    @cached_property
     def magnitudes(self) -> Array:
         """The sum of each filter's absolute weights."""
         return np.asarray(np.abs(self.weights, dtype=np.float64).reshape(len(self.weights), -1).sum(axis=1))

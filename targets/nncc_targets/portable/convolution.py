@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nncc_runtime.formats import Blocked
-from nncc_runtime.formats.base import split_filters
-from nncc_runtime.ops import Conv
 from nncc_runtime.types import INT8, UINT8, DType, ceil_div
 
 from ..csyntax import c_type
@@ -40,19 +38,13 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
                 (MatrixTile(walk, target, n, scaled, b, 2 if n * b > 8 else 4) for n, b in sizes), key=_best_cycles
             )
             tiles += [fastest, MatrixTile(walk, target, 1, scaled, 2, 1)]
-            if (scaled or op.is_integer) and _has_int4_steps(op):
+            if (scaled or op.is_integer) and op.filters.is_int4 and op.outputs // op.groups % 2 == 0:
                 tiles += [replace(tile, nibbles=True) for tile in tiles[-2:]]
     return [kernel for tile in sorted(tiles, key=lambda t: (t.scaled, t.granule)) for kernel in tile.kernels()]
 
 
 def _best_cycles(tile: Inner) -> int:
     return tile.cycles(tile.strips()[-1])
-
-
-def _has_int4_steps(op: Conv) -> bool:
-    """Whether pairs of filters can share their bytes."""
-    steps, _ = split_filters(op.filters, scaled=not op.is_integer)
-    return op.outputs // op.groups % 2 == 0 and bool(steps.dtype == INT8 and -8 <= steps.min() <= steps.max() < 8)
 
 
 @dataclass(frozen=True)
