@@ -6,14 +6,16 @@ from the last, so a target's inner loops know nothing of padding, dilation, grou
 """
 
 import math
+import operator
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
 from nncc_runtime.formats import FilterFormat
-from nncc_runtime.ops import Axis, Conv
+from nncc_runtime.layout import Layout
+from nncc_runtime.ops import Axis, Conv, Window
 from nncc_runtime.types import DType, ceil_div, round_up
 
 from .csyntax import c_number, c_type
@@ -31,6 +33,8 @@ class Walk:
     """How a site's output pixels are strung into lines, which are then cut into strips."""
 
     site: Site
+    tile: tuple[int, int] = (1, 1)
+    """Rows and columns of the output that count as one pixel, whose window covers all of theirs."""
 
     @cached_property
     def op(self) -> Conv:
@@ -41,19 +45,53 @@ class Walk:
     def x(self) -> Operand:
         return self.site.inputs[0]
 
-    @property
+    @cached_property
+    def window(self) -> Window:
+        def tiled(axis: Axis, size: int) -> Axis:
+            after = axis.after + -axis.outputs % size * axis.stride
+            return replace(axis, kernel=axis.kernel + (size - 1) * axis.stride, stride=axis.stride * size, after=after)
+
+        window = self.op.window
+        return replace(window, rows=tiled(window.rows, self.tile[0]), columns=tiled(window.columns, self.tile[1]))
+
+    @cached_property
     def out(self) -> Operand:
-        return self.site.output
+        out, sizes = self.site.output, (*self.tile, 1)
+        layout = Layout(
+            tuple(map(ceil_div, out.layout.shape, sizes)), tuple(map(operator.mul, out.layout.strides, sizes))
+        )
+        return replace(out, layout=layout, ring=out.ring // self.tile[0])
+
+    @property
+    def band(self) -> int:
+        return self.site.band // self.tile[0]
+
+    @property
+    def tiles_fit(self) -> bool:
+        """Whether every call is of whole tiles, with nothing between their windows' taps."""
+        window, rows = self.op.window, self.tile[0]
+        plain = all(size == 1 or axis.dilation == 1 for axis, size in zip((window.rows, window.columns), self.tile))
+        return (
+            plain and (rows == 1 or window.images == 1) and self.site.band % rows == self.site.output.ring % rows == 0
+        )
+
+    @property
+    def rows_in_tile(self) -> str:
+        """C for how many rows of the current line's tiles lie inside the output."""
+        whole, rest = divmod(self.site.output.layout.shape[0], self.tile[0])
+        return f"(y < {whole} ? {self.tile[0]} : {rest})" if rest else str(self.tile[0])
 
     @cached_property
     def mode(self) -> Literal["row", "flat", "column"]:
         """A line is one row; or a pointwise layer's rows end to end; or a map that is one pixel wide, downwards."""
-        window, band = self.op.window, self.site.band
+        window, band = self.window, self.band
 
         def seamless(operand: Operand) -> bool:
             (rows, columns, _), (row, pixel, _) = operand.layout.shape, operand.layout.strides
             return 1 in (rows, columns) or row == columns * pixel
 
+        if self.tile != (1, 1):
+            return "row"
         if window.is_pointwise and seamless(self.x) and seamless(self.out):
             return "flat"
         narrow = window.columns.size == 1 and window.columns.is_pointwise and window.images == 1
@@ -61,12 +99,12 @@ class Walk:
 
     @cached_property
     def along(self) -> Axis:
-        window = self.op.window
+        window = self.window
         return {"row": window.columns, "column": window.rows, "flat": Axis(1)}[self.mode]
 
     @cached_property
     def across(self) -> Axis:
-        return self.op.window.rows if self.mode == "row" else Axis(1)
+        return self.window.rows if self.mode == "row" else Axis(1)
 
     def pixel_step(self, operand: Operand) -> int:
         """In elements, between neighbours on a line."""
@@ -103,7 +141,7 @@ class Walk:
     def is_contiguous(self) -> bool:
         """Whether each window is already one run of memory, so that it can be read with no staging."""
         channels = self.op.inputs // self.op.groups
-        plain = not self.op.window.is_padded and self.across.kernel == 1
+        plain = not self.window.is_padded and self.across.kernel == 1
         packed = self.along.kernel == 1 or self.column_step == channels
         return plain and packed and (channels == 1 or self.x.layout.strides[2] == 1)
 
@@ -114,7 +152,7 @@ class Walk:
         if self.mode == "row":
             runs = Counter({width: rows})
         else:
-            periods = [self.site.band, self.x.ring, self.out.ring]
+            periods = [self.band, self.x.ring, self.out.ring]
             cuts = sorted({0, rows}.union(*(range(0, rows, period) for period in periods if period)))
             runs = Counter((stop - start) * width for start, stop in pairwise(cuts))
         lines: Counter[int] = Counter()
@@ -217,11 +255,11 @@ class Inner:
 
     def cycles(self, strip: int) -> int:
         walk, costs = self.walk, self.target.costs
-        padded = walk.op.window.is_padded
+        padded = walk.window.is_padded
 
         def one(pixels: int) -> float:
-            staging = walk.across.kernel * (self.stage_cycles(walk.columns(pixels)) + 3 * costs.loop)
-            return self.compute_cycles(pixels) + (5 + 5 * padded) * costs.loop + (staging if self.staged else 0)
+            row = self.stage_cycles(walk.columns(pixels)) + 3 * costs.loop if self.staged else 0
+            return self.compute_cycles(pixels) + (5 + 5 * padded) * costs.loop + walk.across.kernel * row
 
         total = 0.0
         for length, count in walk.lines.items():
@@ -237,9 +275,9 @@ class Inner:
 
     def kernels(self) -> list[Kernel]:
         walk = self.walk
-        if min(walk.lines) < self.granule:
+        if min(walk.lines) < self.granule or not walk.tiles_fit:
             return []
-        nest = 96 + 64 * bool(self.staged) + 128 * walk.op.window.is_padded + 48 * bool(walk.x.ring or walk.out.ring)
+        nest = 96 + 64 * bool(self.staged) + 128 * walk.window.is_padded + 48 * bool(walk.x.ring or walk.out.ring)
         weight_bytes = self.format.nbytes(walk.op.filters)
 
         def kernel(strip: int) -> Kernel:

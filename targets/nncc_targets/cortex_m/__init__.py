@@ -5,13 +5,15 @@ from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, SumPixels
 from ..kernel import Kernel, Site
 from ..strips import Walk
 from ..target import Target
-from . import add, depthwise, floats, matrix, pool, sparse, winograd
+from . import add, depthwise, float_depthwise, float_matrix, matrix, pool, sparse, winograd
 
 
 def kernels(site: Site, target: Target) -> list[Kernel]:
     match site.op:
         case Conv(is_integer=False, is_depthwise=False) if target.float_registers:
-            return floats.kernels(Walk(site), target)
+            return float_matrix.kernels(Walk(site), target)
+        case Conv(is_integer=False) if target.float_registers:
+            return float_depthwise.kernels(Walk(site), target)
         case Conv(is_integer=True, is_depthwise=True, filters=Filters(shift=None)):
             return depthwise.kernels(Walk(site), target)
         case Conv(is_integer=True, filters=Filters(shift=None)):

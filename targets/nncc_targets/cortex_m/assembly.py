@@ -15,6 +15,8 @@ REGISTERS = (*(f"r{n}" for n in range(13)), "lr")
 CACHE_BYTES = 1024 - 16
 """The longest loop that the instruction cache holds, wherever it starts in a line."""
 MISS_CYCLES_PER_BYTE = 5 / 16
+GLUE_BYTES = 300
+"""Of the C around a routine, which shares the cache with it."""
 LARGEST_OFFSET = 4095
 """Of a load or a store."""
 

@@ -10,27 +10,26 @@ from functools import cache, cached_property
 from itertools import islice
 
 from nncc_runtime.formats import Streamed
-from nncc_runtime.types import INT8, INT16, DType, ceil_div, round_up
+from nncc_runtime.types import INT8, INT16, ceil_div
 
 from ..kernel import Kernel
 from ..strips import Walk
 from ..target import Target
 from ..unit import Unit
 from .assembly import LARGEST_OFFSET, REGISTERS, Assembly, refill_cycles, saved_registers
+from .channelwise import Channelwise, kernel_shape, stagings
 from .epilogue import store_int8
-from .matrix import GLUE_BYTES
 from .scheduling import Block, OutOfRegistersError, Value
-from .staging import WordStaging
 
 X, WEIGHTS = "r1", "r3"
 FREE = ("r0", "r2", *REGISTERS[4:])
 RESULT, COUNT, WEIGHTS_END, FRAME = range(0, 16, 4)
 ZERO_POINT = FRAME + 4 * len(saved_registers(REGISTERS))
 
+PARAMETERS = "int8_t *result", "const int8_t *x", "int32_t count", "const uint32_t *weights", "int32_t zero_point"
+
 MOST_PIXELS = 8
 MOST_TAPS = 121
-PASS_CHANNELS = (64, 16)
-"""Fewer need less scratch, and more calls."""
 
 Point = tuple[int, int]
 """A row and a column: of the staged input, or of the kernel."""
@@ -159,7 +158,7 @@ class Routine:
 
 @cache
 def _routine(d: Depthwise) -> Routine | None:
-    """`(result, x, count, weights, zero_point)`; None if there are too few registers for it."""
+    """None if there are too few registers for it."""
     a, tile = Assembly(), _Tile(d)
     block, channel_bytes = tile.block, 4 * tile.words
     multiplier, zero_point = block.load("ldr", WEIGHTS, channel_bytes - 4), block.load("ldr", "sp", ZERO_POINT)
@@ -212,40 +211,16 @@ def _tile_cycles(rows: int, columns: int, stride: int, wide_weights: bool) -> di
 
 
 @dataclass(frozen=True)
-class DepthwiseTile(WordStaging):
+class DepthwiseTile(Channelwise):
     by_weight: bool
     wide_weights: bool
-    channels: int
-    direct: bool
-
-    name = "depthwise"
-
-    @property
-    def pass_inputs(self) -> int:
-        return self.channels
-
-    @property
-    def pass_outputs(self) -> int:
-        return self.channels
-
-    @property
-    def staged(self) -> DType | None:
-        return None if self.direct else INT8
 
     @cached_property
     def shape(self) -> Depthwise:
-        walk, op = self.walk, self.walk.op
-        steps = (
-            (walk.x.layout.strides[0] * walk.across.dilation, walk.column_step)
-            if self.direct
-            else (self.row_elements, self.column_elements)
-        )
-        kernel = walk.across.kernel, walk.along.kernel, walk.stride
-        clamp = op.int8_limits
+        walk, clamp = self.walk, self.walk.op.int8_limits
         assert clamp
-        return Depthwise(
-            *kernel, self.granule, self.by_weight, self.wide_weights, self.channels, *steps, walk.result_step, clamp
-        )
+        tile = self.granule, self.by_weight, self.wide_weights
+        return Depthwise(*kernel_shape(walk), *tile, self.channels, *self.steps, walk.result_step, clamp)
 
     @property
     def is_addressable(self) -> bool:
@@ -264,26 +239,15 @@ class DepthwiseTile(WordStaging):
         weights = self.walk.op.filters.weights
         return Streamed(weights.shape, 1, 1, self.routine.order, INT16 if self.wide_weights else INT8)
 
-    def compute(self, unit: Unit) -> str:
+    def compute_row(self, unit: Unit, result: str, windows: str) -> str:
         d = self.shape
-        parameters = [
-            "int8_t *result",
-            "const int8_t *x",
-            "int32_t count",
-            "const uint32_t *weights",
-            "int32_t zero_point",
-        ]
-        routine = self.routine.assembly.define(
-            unit,
-            self.name,
-            parameters,
-            f"{d.rows}x{d.columns} taps on {d.channels} channels, {d.pixels} pixels at a time",
-        )
+        comment = f"{d.rows}x{d.columns} taps on {d.channels} channels, {d.pixels} pixels at a time"
+        routine = self.routine.assembly.define(unit, self.name, PARAMETERS, comment)
         weights = f"weights + channel * {self.format.block_words(1)}"
-        return f"{routine}(result, windows, count, {weights}, {self.walk.op.zero_point});"
+        return f"{routine}({result}, {windows}, count, {weights}, {self.walk.op.zero_point});"
 
-    def compute_cycles(self, pixels: int) -> float:
-        return pixels / self.granule * self.routine.tile_cycles + 40 + refill_cycles(self.routine_bytes + GLUE_BYTES)
+    def tile_cycles(self) -> float:
+        return self.routine.tile_cycles
 
     def shared_code(self) -> dict[str, int]:
         return super().shared_code() | {str(self.shape): self.routine.assembly.size}
@@ -303,16 +267,12 @@ def kernels(walk: Walk, target: Target) -> list[Kernel]:
 
 def _tiles(walk: Walk, target: Target, wide_weights: bool) -> Iterator[DepthwiseTile]:
     """The fastest tile for each way of staging."""
-    op, options = walk.op, _tile_cycles(walk.across.kernel, walk.along.kernel, walk.stride, wide_weights)
+    options = _tile_cycles(*kernel_shape(walk), wide_weights)
 
     def cycles(pixels: int) -> float:
         return options[pixels][0] * sum(count * ceil_div(length, pixels) for length, count in walk.lines.items())
 
     sizes = sorted((pixels for pixels in options if pixels <= min(walk.lines)), key=cycles)
-    passes = {ceil_div(op.outputs, most) for most in PASS_CHANNELS}
-    stagings = [(min(op.outputs, round_up(ceil_div(op.outputs, count), 4)), False) for count in sorted(passes)]
-    if not op.window.is_padded and walk.x.layout.strides[2] == 1 and (walk.across.kernel == 1 or not walk.x.ring):
-        stagings.append((op.outputs, True))
-    for staging in stagings:
-        tiles = (DepthwiseTile(walk, target, pixels, options[pixels][1], wide_weights, *staging) for pixels in sizes)
+    for tiled, channels, direct in stagings(walk):
+        tiles = (DepthwiseTile(tiled, target, n, channels, direct, options[n][1], wide_weights) for n in sizes)
         yield from islice((tile for tile in tiles if tile.is_addressable), 1)

@@ -19,7 +19,7 @@ from ..kernel import Kernel
 from ..strips import Walk
 from ..target import Target
 from ..unit import Unit
-from .assembly import LARGEST_OFFSET, REGISTERS, Assembly, refill_cycles, saved_registers
+from .assembly import GLUE_BYTES, LARGEST_OFFSET, REGISTERS, Assembly, refill_cycles, saved_registers
 from .epilogue import store_int8
 from .scheduling import Block, Value
 from .staging import WordStaging
@@ -35,7 +35,6 @@ SCALED_ZERO_POINT = ZERO_POINT + 4
 
 PRODUCT_BYTES = (800, 420, 100)
 """The sizes offered for a tile's unrolled products. With its other code, the first fills the instruction cache."""
-GLUE_BYTES = 300
 
 
 @dataclass(frozen=True)

@@ -113,45 +113,58 @@ def _pad_routine() -> Assembly:
 
 @dataclass(frozen=True)
 class WordStaging(Inner):
-    """Stages four channels at a time. Columns start on a word."""
+    """Stages a word at a time, which is four int8 channels. Columns start on a word."""
 
     @property
     def widens(self) -> bool:
         return self.staged == INT16
 
     @property
+    def lanes(self) -> int:
+        return 4 // self.walk.x.dtype.itemsize
+
+    @property
     def word_channels(self) -> int:
         """How many of a pixel's channels are moved as words."""
-        return self.pass_inputs // 4 * 4 if self.walk.x.layout.strides[2] == 1 else 0
+        return self.pass_inputs // self.lanes * self.lanes if self.walk.x.layout.strides[2] == 1 else 0
 
     @property
     def row_elements(self) -> int:
         """From one kernel row of a column to the next. Widened rows keep their single channels together at its end."""
-        return self.word_channels if self.widens else round_up(self.pass_inputs, 4) if self.copy else self.pass_inputs
+        return (
+            self.word_channels
+            if self.widens
+            else round_up(self.pass_inputs, self.lanes)
+            if self.copy
+            else self.pass_inputs
+        )
 
     @property
     def column_elements(self) -> int:
         rows = self.walk.across.kernel
-        return round_up(rows * self.pass_inputs, 2) if self.widens else round_up(rows * self.row_elements, 4)
+        return round_up(rows * self.pass_inputs, 2) if self.widens else round_up(rows * self.row_elements, self.lanes)
 
     @property
     def copy(self) -> bool:
         """Whether the routine here can stage this input. C stages one whose channels lie far apart."""
         step = self.walk.x.layout.strides[2]
-        return step == 1 or (self.pass_inputs <= 4 and 0 <= step * (self.pass_inputs - 1) <= LARGEST_OFFSET)
+        return step == 1 or (
+            self.pass_inputs <= self.lanes == 4 and 0 <= step * (self.pass_inputs - 1) <= LARGEST_OFFSET
+        )
 
     @cached_property
     def _copy(self) -> Copy:
-        words, step = self.word_channels // 4, self.walk.x.layout.strides[2]
-        column_bytes = self.column_elements * (1 + self.widens)
-        return Copy(self.widens, words, self.pass_inputs - 4 * words, step, self.walk.column_step, column_bytes)
+        assert self.staged
+        x, words = self.walk.x, self.word_channels // self.lanes
+        steps = self.walk.column_step * x.dtype.itemsize, self.column_elements * self.staged.itemsize
+        return Copy(self.widens, words, self.pass_inputs - self.word_channels, x.layout.strides[2], *steps)
 
     def stage(self, unit: Unit) -> str:
         if not self.copy:
             return super().stage(unit)
         assert self.staged
         kind, words, singles = c_type(self.staged), self.word_channels, self._copy.singles
-        parameters = f"{kind} *to", "const int8_t *from", "int32_t count", f"{kind} *rest"
+        parameters = f"{kind} *to", "const void *from", "int32_t count", f"{kind} *rest"
         routine = _copy_routine(self._copy).assembly.define(unit, "widen" if self.widens else "copy", parameters)
         rest = (
             linear(("ky", singles), constant=self.walk.across.kernel * words)
@@ -170,13 +183,14 @@ class WordStaging(Inner):
 
     def pad(self, unit: Unit, to: str, elements: str) -> str:
         routine = _pad_routine().define(unit, "pad", ("void *to", "int32_t bytes", "uint32_t word"))
+        assert self.staged
         value = self.walk.op.pad_value
         word = (value & 0xFFFF) * 0x10001 if self.widens else (value & 0xFF) * 0x1010101
-        return f"{routine}({to}, {elements}{' * 2' * self.widens}, {word:#x}u);"
+        return f"{routine}({to}, {linear((elements, self.staged.itemsize))}, {word:#x}u);"
 
     def code_bytes(self) -> int:
         return 96 * (bool(self.staged) and not self.copy)
 
     def shared_code(self) -> dict[str, int]:
-        code = {"cortex_m.pad": _pad_routine().size} if self.walk.op.window.is_padded else {}
+        code = {"cortex_m.pad": _pad_routine().size} if self.walk.window.is_padded else {}
         return code | ({str(self._copy): _copy_routine(self._copy).assembly.size} if self.staged and self.copy else {})

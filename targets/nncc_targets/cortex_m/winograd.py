@@ -5,15 +5,14 @@ shift, so they work modulo 2**32, and on the input two channels at a time. They 
 its odd part is divided out by a modular inverse, and its power of two falls out in the requantisation.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
 from nncc_runtime.formats import Winograd
 from nncc_runtime.formats.winograd import BLOCK
-from nncc_runtime.layout import Layout
-from nncc_runtime.ops import Axis, Conv, Window
+from nncc_runtime.ops import Conv
 from nncc_runtime.types import INT8, ceil_div, round_up
 
 from ..kernel import Kernel, Site
@@ -119,10 +118,11 @@ def _products(positions: int, pairs: int) -> Assembly:
 class WinogradTile(WordStaging):
     """Its walk is over tiles. Scratch holds the strip, then two transformed tiles, then their sums."""
 
-    site: Site
-    tile: int
-
     name = "winograd"
+
+    @property
+    def tile(self) -> int:
+        return self.walk.tile[0]
 
     @property
     def side(self) -> int:
@@ -150,7 +150,7 @@ class WinogradTile(WordStaging):
         values = {
             "inner": self,
             "transforms": TRANSFORMS[self.tile],
-            "out": self.site.output,
+            "out": self.walk.site.output,
             "tiles": TILES,
             "block": BLOCK,
         }
@@ -201,7 +201,7 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
     op = site.op
     assert isinstance(op, Conv)
     plain = all((axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) for axis in (op.window.rows, op.window.columns))
-    if not plain or (op.groups, op.window.images, op.filters.weights.dtype, op.result_dtype) != (1, 1, INT8, INT8):
+    if not plain or (op.groups, op.filters.weights.dtype, op.result_dtype) != (1, INT8, INT8):
         return []
     if min(op.inputs, op.outputs) < FEWEST_CHANNELS:
         return []
@@ -209,28 +209,6 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
     return [
         kernel
         for tile, transforms in TRANSFORMS.items()
-        if largest < 1 << 31 - transforms.shift and site.band % tile == site.output.ring % tile == 0
-        for kernel in _tiled(site, op, target, tile)
+        if largest < 1 << 31 - transforms.shift
+        for kernel in WinogradTile(Walk(site, (tile, tile)), target, TILES).kernels()
     ]
-
-
-def _tiled(site: Site, op: Conv, target: Target, tile: int) -> list[Kernel]:
-    def by_tiles(axis: Axis) -> Axis:
-        return replace(axis, kernel=tile + 2, stride=tile, after=axis.after + -axis.outputs % tile)
-
-    (rows, columns, filters), (row, pixel, channel) = site.output.layout.shape, site.output.layout.strides
-    layout = Layout((ceil_div(rows, tile), ceil_div(columns, tile), filters), (row * tile, pixel * tile, channel))
-    out = replace(site.output, layout=layout, ring=site.output.ring // tile)
-    window = Window(by_tiles(op.window.rows), by_tiles(op.window.columns))
-    walk = Walk(Site(replace(op, window=window), site.inputs, (out,), site.band // tile))
-
-    def in_tile_rows(kernel: Kernel) -> Kernel:
-        head = f"const int32_t first_tile = first / {tile}, last_tile = (last + {tile - 1}) / {tile};"
-        return replace(
-            kernel,
-            emit=lambda unit: (
-                f"{head}\n{{\nconst int32_t first = first_tile, last = last_tile;\n{kernel.emit(unit)}\n}}"
-            ),
-        )
-
-    return list(map(in_tile_rows, WinogradTile(walk, target, TILES, site, tile).kernels()))

@@ -42,7 +42,7 @@ class CEpilogue(Inner):
 
     @property
     def mac_cycles(self) -> float:
-        return self.target.costs.integer_mac if self.walk.op.is_integer else 2 * self.target.costs.float_op
+        return self.target.costs.integer_mac if self.walk.op.is_integer else 3 * self.target.costs.float_op
 
     @property
     def finish_cycles(self) -> float:

@@ -1,32 +1,24 @@
-"""The inner loop of float convolution, pointwise and dense layers on the floating-point unit.
-
-A multiply and an add take two cycles, and a multiply-accumulate three. Each add comes two instructions after its
-multiply, so that it never waits for it.
-"""
+"""The inner loop of float convolution, pointwise and dense layers: tiles of pixels by filters."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-
-import numpy as np
 
 from nncc_runtime.formats import Blocked
 from nncc_runtime.types import DType, ceil_div
 
 from ..kernel import Kernel
-from ..strips import Inner, Walk
+from ..strips import Walk
 from ..target import Target
 from ..unit import Unit
-from .assembly import REGISTERS, Assembly, refill_cycles, saved_registers
+from .assembly import GLUE_BYTES, REGISTERS, Assembly, refill_cycles
+from .fpu import FREE, LARGEST_OFFSET, PARAMETERS, STACK_BYTES, clamp, float_function, multiply_add
+from .staging import WordStaging
 
 RESULT, X, COUNT, FIRST_WEIGHT, WEIGHTS, BIAS, BLOCKS, TRIPS, *POINTERS = REGISTERS
-FLOATS = tuple(f"s{n}" for n in range(32))
-PRODUCTS = FLOATS[:2]
-LARGEST_OFFSET = 1020
 PRODUCT_BYTES = (640, 200)
 """The sizes offered for a tile's unrolled products."""
 TILES = ((1, 12), (2, 8), (3, 6), (4, 5), (5, 4), (4, 4))
 """Pixels by filters. The registers hold their sums, a value of each pixel, a weight of each filter and two products."""
-STACK_BYTES = 4 * (len(saved_registers(REGISTERS)) + 16)
 
 
 @dataclass(frozen=True)
@@ -45,11 +37,10 @@ class FloatMatrix:
 
 @cache
 def _routine(m: FloatMatrix) -> tuple[Assembly, float]:
-    """`(result, x, count, weights, bias)`, and its cycles for all filters of a tile's pixels."""
-    a, kept = Assembly(), f"{{{', '.join(FLOATS[16:])}}}"
+    """With its cycles for all filters of a tile's pixels."""
+    a = Assembly()
     blocks, rest = divmod(m.filters, m.block)
-    with a.function():
-        a(f"vpush {kept}")
+    with float_function(a):
         start, size = a.cycles, a.size
         with a.loop(1):
             a(f"mov {WEIGHTS}, {FIRST_WEIGHT}", f"ldr {BIAS}, [sp, #{STACK_BYTES}]")
@@ -66,12 +57,11 @@ def _routine(m: FloatMatrix) -> tuple[Assembly, float]:
             a.add(X, m.pixels * m.window_step)
             a(f"subs {COUNT}, {COUNT}, #{m.pixels}")
         cycles = a.cycles - start + 2 + refill_cycles(a.size - size)
-        a(f"vpop {kept}")
     return a, cycles
 
 
 def _tile(a: Assembly, m: FloatMatrix, width: int, unroll: int) -> None:
-    registers = iter(FLOATS[len(PRODUCTS) :])
+    registers = iter(FREE)
     weights, xs, *sums = ([next(registers) for _ in range(count)] for count in (width, m.pixels, *[width] * m.pixels))
     # Loads reach only so far, so pixels that lie far apart need pointers of their own.
     sharing = 1 + (LARGEST_OFFSET - 4 * unroll) // m.window_step if m.window_step > 0 else 1
@@ -90,11 +80,15 @@ def _tile(a: Assembly, m: FloatMatrix, width: int, unroll: int) -> None:
                 )
             )
             a(*(f"vldr {w}, [{WEIGHTS}, #{4 * (tap * width + i)}]" for i, w in enumerate(weights)))
-            pairs = [(p, i) for p in reversed(range(m.pixels)) for i in range(width)]
-            for at in range(0, len(pairs), len(PRODUCTS)):
-                together = list(zip(PRODUCTS, pairs[at:]))
-                a(*(f"vmul.f32 {t}, {xs[p]}, {weights[i]}" for t, (p, i) in together))
-                a(*(f"vadd.f32 {sums[p][i]}, {sums[0 if fresh and tap == 0 else p][i]}, {t}" for t, (p, i) in together))
+            before = [sums[0] if fresh and tap == 0 else row for row in sums]
+            multiply_add(
+                a,
+                [
+                    (sums[p][i], before[p][i], xs[p], w)
+                    for p in reversed(range(m.pixels))
+                    for i, w in enumerate(weights)
+                ],
+            )
         a.add(WEIGHTS, 4 * taps * width)
 
     trips = m.taps // unroll if m.taps > unroll else 0
@@ -107,23 +101,8 @@ def _tile(a: Assembly, m: FloatMatrix, width: int, unroll: int) -> None:
                 a.add(pointer, 4 * unroll)
             a(f"subs {TRIPS}, {TRIPS}, #1")
     products(m.taps - trips * unroll, fresh=not trips)
-    _store(a, m, sums)
-
-
-def _store(a: Assembly, m: FloatMatrix, sums: list[list[str]]) -> None:
-    """An unordered comparison meets neither condition, so NaN passes through."""
-    limit, pointer = PRODUCTS[0], POINTERS[0]
-    for value, condition in zip(m.limits, ("mi", "gt")):
-        if abs(value) != np.inf or (value > 0) == (condition == "mi"):
-            a.constant(TRIPS, int(np.float32(value).view(np.uint32)))
-            a(f"vmov {limit}, {TRIPS}")
-            for total in (total for row in sums for total in row):
-                a(
-                    f"vcmp.f32 {total}, {limit}",
-                    "vmrs APSR_nzcv, fpscr",
-                    f"it {condition}",
-                    f"vmov{condition}.f32 {total}, {limit}",
-                )
+    clamp(a, [total for row in sums for total in row], m.limits, TRIPS)
+    pointer = POINTERS[0]
     a(f"mov {pointer}, {RESULT}")
     for row in sums:
         a(f"vstm {pointer}, {{{', '.join(row)}}}")
@@ -132,7 +111,7 @@ def _store(a: Assembly, m: FloatMatrix, sums: list[list[str]]) -> None:
 
 
 @dataclass(frozen=True)
-class FloatTile(Inner):
+class FloatTile(WordStaging):
     block: int
     product_bytes: int
 
@@ -157,19 +136,16 @@ class FloatTile(Inner):
 
     def compute(self, unit: Unit) -> str:
         m = self.matrix
-        parameters = "float *result", "const float *x", "int32_t count", "const float *weights", "const float *bias"
+
         comment = f"{m.taps} taps by {m.filters} filters, in tiles of {m.pixels} by {m.block}"
-        routine = _routine(m)[0].define(unit, self.name, parameters, comment)
+        routine = _routine(m)[0].define(unit, self.name, PARAMETERS, comment)
         return f"{routine}(result, windows, count, weights + channel * {m.taps}, bias + channel);"
 
     def compute_cycles(self, pixels: int) -> float:
-        return pixels / self.granule * _routine(self.matrix)[1] + 64 + refill_cycles(self.routine_bytes + 300)
-
-    def code_bytes(self) -> int:
-        return 96 * bool(self.staged)
+        return pixels / self.granule * _routine(self.matrix)[1] + 64 + refill_cycles(self.routine_bytes + GLUE_BYTES)
 
     def shared_code(self) -> dict[str, int]:
-        return {str(self.matrix): _routine(self.matrix)[0].size}
+        return super().shared_code() | {str(self.matrix): _routine(self.matrix)[0].size}
 
     def stack_bytes(self) -> int:
         return STACK_BYTES
