@@ -267,7 +267,7 @@ class Inner:
             tails = [rest - rest % self.granule, self.granule * bool(rest % self.granule)]
             total += count * (whole * one(strip) + sum(one(pixels) for pixels in tails if pixels))
             total += count * (walk.along.before + walk.along.overhang) * self.scratch_bytes(1) / walk.along.kernel / 2
-        return int(total * self.passes + walk.site.calls * (costs.call + self.routine_bytes * 5 / 16))
+        return int(total * self.passes + walk.site.calls * (costs.call + self.routine_bytes * costs.cold_code_byte))
 
     @cached_property
     def routine_bytes(self) -> int:

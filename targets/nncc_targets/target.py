@@ -33,6 +33,8 @@ class Costs:
     divide: float
     external_byte: float
     """Of moving a byte to or from external memory."""
+    cold_code_byte: float = 5 / 16
+    """Of fetching a byte of a layer's code again, after other layers have pushed it out of the instruction cache."""
 
 
 @dataclass(frozen=True)

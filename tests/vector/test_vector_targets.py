@@ -4,13 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-from runners.handwritten import words, write_folder
-from test_cases import check_case
 
 import nncc
 from nncc.errors import NnccError
 from nncc.runners import run_on_emulator
+from runners.handwritten import words, write_folder
 from support.checks import assert_close, run_c, samples_for
+from test_cases import check_case
 
 pytestmark = pytest.mark.skipif(not all(map(shutil.which, ["qemu-system-arm", "qemu-aarch64"])), reason="needs QEMU")
 TARGETS = ["cortex-m55", "host", "aarch64"]
