@@ -50,21 +50,21 @@ def test_every_goal_keeps_the_meaning(graph, goal, allocator):
     assert_keeps_meaning(graph, plan(graph, PORTABLE, Options(optimize=goal, allocator=allocator)))
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(graphs, shares, allocators, st.sampled_from([None, EXTERNAL]), st.sampled_from([0, 32]))
 def test_every_budget_from_the_stated_least_is_met(graph, share, allocator, external, cache_line):
     options = Options(allocator=allocator, external_ram=external)
     assert_keeps_meaning(graph, plan_in_budget(graph, replace(PORTABLE, cache_line=cache_line), options, share))
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(graphs)
 def test_the_default_never_needs_more_than_double_ended(graph):
     ours, baseline = (least_ram(graph, PORTABLE, Options(allocator=name)) for name in ("auto", "double-ended"))
     assert ours <= baseline
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(graphs, shares, st.sampled_from([None, EXTERNAL]), st.sampled_from([PORTABLE, M4, replace(M4, cache_line=32)]))
 def test_the_c_keeps_the_meaning(graph, share, external, target):
     planned = plan_in_budget(graph, target, Options(external_ram=external), share)

@@ -18,7 +18,7 @@ from .selection import Catalogue
 from .workload import Workload
 
 KIB = 1024
-SLACKS = (0, 2, 5, 10, 15, 20)
+SLACKS = (0, 3, 7, 12, 20)
 """The limits that `--optimize ram` weighs, in percent above the least."""
 
 
@@ -76,8 +76,12 @@ def _nearest(search: Search, ram: int, flash: int, options: Options) -> Draft:
 def _thrifty_ram(search: Search) -> int:
     """Near the least, where giving up one more percent of RAM would cost more than a percent of time."""
     least = search.smallest_sketch()
-    drafts = (search.sketch(least.ideal_ram * (100 + slack) // 100, UNLIMITED) for slack in SLACKS)
-    best = min(filter(None, drafts), key=lambda draft: draft.ideal_ram * draft.cycles, default=least)
+    best, fastest = least, search.sketch(UNLIMITED, UNLIMITED) or least
+    for limit in (least.ideal_ram * (100 + slack) // 100 for slack in SLACKS):
+        if draft := search.sketch(limit, UNLIMITED):
+            best = min(best, draft, key=lambda x: x.ideal_ram * x.cycles)
+        if limit * fastest.cycles * 102 >= best.ideal_ram * best.cycles * 100:
+            break
     return best.ram
 
 

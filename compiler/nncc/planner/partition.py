@@ -19,8 +19,9 @@ from .selection import Choice, Selector
 from .workload import Workload, common_cut, footprint
 
 LONGEST_STREAM = 32
-RUNS = 6000
+RUNS = 2400
 """The tasks times the length of the longest stream, which bounds the work in a very long graph."""
+PACKING_EFFORT = 120
 BEAM = 6
 """The most sets of external tensors that are followed beyond a cut."""
 
@@ -79,7 +80,7 @@ _WORST = _Cost(1 << 200, 0, 0)
 
 class Partitioner(Scheduler):
     def place(self, buffers: Sequence[Buffer], overlaps: Sequence[Overlap]) -> list[int]:
-        return pack(buffers, overlaps)
+        return pack(buffers, overlaps, effort=PACKING_EFFORT)
 
     def fastest(self, selector: Selector, limit: int, spill: bool) -> list[Choice] | None:
         """Moves the fewest bytes, and after that has the best score."""
@@ -89,14 +90,16 @@ class Partitioner(Scheduler):
         def extend(route: _Route, run: _Run, external: External, held: int, to_beat: _Cost) -> _Route | None:
             span, best = run.span, None
             hope = route.cost.score + ideal[span.stop] - ideal[span.start]
-            if (route.cost.moved, hope + (len(span) > 1)) > to_beat[:2] or held + run.least_growth(external) > limit:
+            banded_hope = hope + 1 + selector.negligible(hope - route.cost.score)  # Bands only ever add to the time.
+            hope = banded_hope if len(span) > 1 else hope
+            if (route.cost.moved, hope) > to_beat[:2] or held + run.least_growth(external) > limit:
                 return None
             whole = self.whole(span, external)
             if not whole or (route.cost.moved + whole.moved_bytes, hope) > to_beat[:2]:
                 return None
             if len(span) == 1 and (choice := selector.choose(whole, limit - held - whole.growth)):
                 best = route.then(choice, held, timed=True)
-                if best.cost.score == hope:  # Bands only ever add to the time.
+                if best.cost.score < banded_hope:
                     return best
             banded = (route.then(x, held, timed=True) for x in self.fitting(selector, span, external, limit - held))
             return min(filter(None, [best, *banded]), key=lambda longer: longer.cost, default=None)

@@ -11,7 +11,7 @@ from .packing import Buffer, Overlap, lower_bound, pack
 from .scheduler import Scheduler
 from .selection import Choice
 from .streams import Stream
-from .workload import WORD
+from .workload import WORD, footprint
 
 
 class Placement:
@@ -78,7 +78,7 @@ class Placement:
         return len(self._buffers[memory]) - 1
 
     def _add(self, tensor: Tensor, start: int, end: int) -> None:
-        size, alignment = tensor.type.nbytes, max(WORD, tensor.type.dtype.itemsize)
+        size, alignment = footprint(tensor), max(WORD, tensor.type.dtype.itemsize)
         memory: Memory = "external" if tensor in self._external else "arena"
         if memory == "external":
             alignment = max(alignment, self.cache_line)
@@ -94,7 +94,9 @@ class Placement:
             elif tensor not in stage.pool:
                 self._add(tensor, step, self._end(tensor))
         if reuse and reuse.lead is not None:
-            lag = stage.mirror.margin(reuse.source, reuse.result) if stage.mirror else None
+            # Buffers are whole words, so each may end a little after its last element.
+            padding = -reuse.result.type.nbytes % WORD - -reuse.source.type.nbytes % WORD
+            lag = max(0, stage.mirror.margin(reuse.source, reuse.result) + padding) if stage.mirror else None
             self._overlaps[step - 1] = Overlap(
                 self._homes[reuse.source][1], self._homes[reuse.result][1], reuse.lead, lag
             )

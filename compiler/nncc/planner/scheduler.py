@@ -13,8 +13,8 @@ from .spilling import with_transfers
 from .stages import Stage, band_of
 from .workload import Workload
 
-FIRST_GRAIN = 128
-"""The fewest bytes to a call that are tried, after single rows."""
+FIRST_GRAIN = 32
+"""The fewest bytes to a call that are tried."""
 
 External = frozenset[Tensor]
 
@@ -61,7 +61,7 @@ class Scheduler(ABC):
             stages = self._banded[key] = []
             if whole and all(task.rows for task in whole.tasks):
                 rows = tuple(task.rows for task in whole.tasks)
-                for grain in (FIRST_GRAIN << n if n >= 0 else 1 for n in count(-1)):
+                for grain in (FIRST_GRAIN << n for n in count()):
                     bands = tuple(band_of(task, grain) for task in whole.tasks)
                     if bands == rows:
                         break
@@ -70,10 +70,10 @@ class Scheduler(ABC):
         return self._banded[key]
 
     def fitting(self, selector: Selector, span: range, external: External, room: int) -> Iterator[Choice]:
-        """The banded stages that fit in `room` bytes, each with its best kernels."""
+        """Banded stages that fit in `room` bytes, from the thickest until the room holds no kernel back."""
         for prefetch in (False, True) if external else (False,):
-            for stage in self.banded(span, external, prefetch):
-                choice = selector.choose(stage, room - stage.growth) if stage.growth <= room else None
-                if not choice:
-                    break
-                yield choice
+            for stage in reversed(self.banded(span, external, prefetch)):
+                if stage.growth <= room and (choice := selector.choose(stage, room - stage.growth)):
+                    yield choice
+                    if selector.is_best(choice):
+                        break

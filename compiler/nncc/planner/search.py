@@ -20,6 +20,8 @@ HIGHEST_PRICE = 1 << 40
 PRICE_PRECISION = 1.1
 ATTEMPTS = 4
 """With a lower limit each time, if the buffers do not pack as tightly as their sizes promise."""
+TOLERATED_GAP = 50
+"""One part in this many of the arena. Half as much time may be given to close a larger gap."""
 
 
 @dataclass(frozen=True)
@@ -74,23 +76,41 @@ class Search:
     def __init__(self, schedulers: Sequence[Scheduler], target: Target) -> None:
         self._schedulers = schedulers
         self._target = target
-        self.catalogue = Catalogue(target)
         tasks = schedulers[0].workload.tasks
-        self.catalogue.count_sharers(tasks)
+        self.catalogue = Catalogue(target, tasks)
         menus = list(map(self.catalogue.kernels, tasks))
         shallowest = max((min(kernel.stack_bytes for kernel in menu) for menu in menus), default=0)
-        deepest = max((kernel.stack_bytes for menu in menus for kernel in menu), default=0)
+        deepest = max((min(menu, key=lambda kernel: kernel.cycles).stack_bytes for menu in menus), default=0)
         self._depths = list(dict.fromkeys([deepest, shallowest]))
         self._smallest: dict[bool, Draft] = {}
+        self._drafts: dict[tuple[int, int, bool], Draft | None] = {}
 
     def fastest(self, ram: int, flash: int, *, spill: bool = False) -> Draft | None:
         limit = ram
         for _ in range(ATTEMPTS):
             draft = self.sketch(limit, flash, spill=spill)
             if not draft or draft.ram <= ram:
-                return draft
+                return draft and self._without_gaps(draft, flash, spill)
             limit = min(limit - WORD, draft.ideal_ram - (draft.ram - ram))
         return None
+
+    def _without_gaps(self, draft: Draft, flash: int, spill: bool) -> Draft:
+        """Overlaps of different depths can interlock and leave gaps. A slightly leaner schedule often has none."""
+        best = leaner = draft
+        for _ in range(ATTEMPTS):
+            if best.ram <= best.ideal_ram + best.placement.lower_bound_bytes // TOLERATED_GAP:
+                break
+            found = self.sketch(leaner.ideal_ram - WORD, flash, spill=spill)
+            slowest = draft.cycles + draft.cycles // TOLERATED_GAP // 2
+            if (
+                not found
+                or found.cycles > slowest
+                or found.cost[0] > draft.cost[0]
+                or found.flash > max(flash, draft.flash)
+            ):
+                break
+            best, leaner = min(best, found, key=lambda x: x.ram), found
+        return best
 
     def smallest(self, flash: int, *, spill: bool = False) -> Draft:
         """Only the tightest stages need to be slow."""
@@ -124,6 +144,11 @@ class Search:
         return ((x, Selector(self.catalogue, depth, price)) for x in self._schedulers for depth in self._depths)
 
     def _at_price(self, ram: int, price: int, spill: bool) -> Draft | None:
+        if (ram, price, spill) not in self._drafts:
+            self._drafts[ram, price, spill] = self._best(ram, price, spill)
+        return self._drafts[ram, price, spill]
+
+    def _best(self, ram: int, price: int, spill: bool) -> Draft | None:
         drafts: list[Draft] = []
         for scheduler, selector in self._settings(price):
             limit = ram - self._target.frame_bytes - selector.stack_bytes - POINTER_BYTES * spill

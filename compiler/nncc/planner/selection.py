@@ -1,5 +1,6 @@
 """Fetches the kernels that could serve a stage, and picks among them."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,10 @@ from .workload import WORD, Task
 
 CYCLE = 16
 """The score of one cycle. Scores are whole numbers, so that all machines agree."""
+FINEST = 256
+"""One part in this many of a score is below what the estimates can tell apart."""
+COARSE_TASKS = 2048
+"""The search is coarser in a long graph, to stay quick: with this many tasks, it ignores a factor of two."""
 STEP_BYTES = 4
 """Of flash, for each call of a stream."""
 
@@ -22,11 +27,12 @@ STEP_BYTES = 4
 class Catalogue:
     """The one place that asks the target for kernels."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, tasks: Sequence[Task]) -> None:
         self.target = target
+        self.task_count = len(tasks)
         self._kernels: dict[object, list[Kernel]] = {}
         self._menus: dict[Stage, list[list[Kernel]]] = {}
-        self._sharers: Counter[str] = Counter()
+        self._sharers = Counter(key for task in tasks for key in {k for x in self.kernels(task) for k in x.shared_code})
 
     def kernels(self, task: Task, band: int = 0, rings: Mapping[Tensor, int] = {}) -> list[Kernel]:
         inputs, outputs = (
@@ -41,9 +47,6 @@ class Catalogue:
         if stage not in self._menus:
             self._menus[stage] = [self.kernels(*pair, stage.rings) for pair in zip(stage.tasks, stage.bands)]
         return self._menus[stage]
-
-    def count_sharers(self, tasks: Sequence[Task]) -> None:
-        self._sharers = Counter(key for task in tasks for key in {k for x in self.kernels(task) for k in x.shared_code})
 
     def flash_share(self, kernel: Kernel) -> int:
         """Its flash, if every task that could share its routines did."""
@@ -78,6 +81,10 @@ class Selector:
     def score(self, kernel: Kernel) -> int:
         return CYCLE * kernel.cycles + (self.flash_price and self.flash_price * self.catalogue.flash_share(kernel))
 
+    def negligible(self, score: int) -> int:
+        """A gain on `score` that is not worth searching for."""
+        return max(score // FINEST, score * self.catalogue.task_count**2 // COARSE_TASKS**2)
+
     def best_score(self, task: Task) -> int:
         return min(map(self.score, self._shallow(self.catalogue.kernels(task))))
 
@@ -96,6 +103,11 @@ class Selector:
             # Without prefetch the core also stands idle for as long as a transfer takes.
             score += self.score(kernels[-1]) * (2 if isinstance(task.op, Transfer) and not stage.prefetch else 1)
         return Choice(stage, tuple(kernels), score + self.flash_price * step_bytes(stage))
+
+    def is_best(self, choice: Choice) -> bool:
+        """Whether more room would gain its stage next to nothing."""
+        unlimited = self.choose(choice.stage, sys.maxsize)
+        return unlimited is not None and choice.score <= unlimited.score + self.negligible(unlimited.score)
 
     def _shallow(self, menu: list[Kernel]) -> list[Kernel]:
         depth = max(self.stack_bytes, min(kernel.stack_bytes for kernel in menu))
