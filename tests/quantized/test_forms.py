@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nncc
+from nncc_runtime.ops import conv_of
 from support.checks import assert_close, check, float_layers, run_onnxruntime, samples_for
+from support.layers import windows
 from support.nets import Net
 
 MS = {"domain": "com.microsoft"}
@@ -88,6 +90,23 @@ def test_any_scales_stay_within_a_step(layer, dtype, scales, zeros):
     scales = (*scales[:2], max(*scales, 0.01)) if np.dtype(dtype).itemsize > 1 else scales
     model = between_quantizers(layer, dtype, scales, zeros)
     compiled = nncc.compile(model)
+    samples = samples_for(compiled)
+    assert_close(compiled.run(samples), run_onnxruntime(model, samples), steps=1)
+
+
+@settings(max_examples=25)
+@given(windows, st.sampled_from([np.int16, np.uint16]), st.integers(-(2**15), 2**15 - 1), st.sampled_from([1, 2, 4]))
+def test_a_16_bit_convolution_runs_in_integers(window, dtype, zero, groups):
+    net, axes = Net(opset=21), (window.rows, window.columns)
+    zero += 2**15 * (dtype == np.uint16)
+    x = net.dequantize(net.input([window.images, 4, *(axis.size for axis in axes)], dtype), 1e-4, zero, dtype)
+    weights = net.weights(steps(net, 4, 4 // groups, *(axis.kernel for axis in axes)), [0.001, 0.002, 0.003, 0.001])
+    pads = [axis.before for axis in axes] + [axis.after for axis in axes]
+    moves = {"strides": [axis.stride for axis in axes], "dilations": [axis.dilation for axis in axes]}
+    y = net.Conv(x, weights, net.normal(4), group=groups, pads=pads, **moves)
+    model = net.model(net.quantize(net.Relu(y), 3e-4, zero, dtype))
+    compiled = nncc.compile(model)
+    assert not float_layers(compiled), compiled.ir
     samples = samples_for(compiled)
     assert_close(compiled.run(samples), run_onnxruntime(model, samples), steps=1)
 
@@ -189,4 +208,15 @@ def test_dynamic_quantization_multiplies_in_integers():
     model = net.model(net.DynamicQuantizeMatMul(y, steps(net, 196, 5) // 2, np.abs(net.normal(5)), **MS))
     compiled = nncc.compile(model, target="cortex-m4")
     assert [node.op.is_integer for node in compiled.graph.nodes if hasattr(node.op, "filters")] == [True, True]
+    check(compiled, model)
+
+
+def test_a_dynamically_quantized_lstm_multiplies_in_integers():
+    net = Net()
+    w, r = (steps(net, 2, width, 24, dtype=np.uint8) for width in (5, 6))
+    parameters = [net.rng.uniform(0.002, 0.004, (2, 24)).astype(np.float32), np.full((2, 24), 128, np.uint8)] * 2
+    operands = net.input([4, 1, 5]), w, r, net.normal(2, 48), "", "", "", "", *parameters
+    model = net.model(*net.DynamicQuantizeLSTM(*operands, outputs=3, hidden_size=6, direction="bidirectional", **MS))
+    compiled = nncc.compile(model)
+    assert [conv.is_integer for node in compiled.graph.all_nodes() if (conv := conv_of(node.op))] == [True] * 4
     check(compiled, model)

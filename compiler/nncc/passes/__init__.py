@@ -53,6 +53,7 @@ PASSES: dict[str, Callable[[Graph], None]] = {
         *_SIMPLIFY,
         *_FIND_INTEGERS,
         products.scaled_sums,
+        products.bytewise_sums,
         small_constants.shrink_constants,
         polynomials.fixed_point_map,
         maps.inline_within_quantization,

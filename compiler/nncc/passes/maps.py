@@ -61,7 +61,7 @@ def _inline(r: Rewriter, node: Node, allowed: Callable[[Node], bool]) -> View | 
         computed_once = r.readers[view.tensor] == node.inputs.count(view) and view.layout.size <= view.tensor.type.size
         views = [through for x in producer.inputs if (through := view.through(x))]
         if not views and len(producer.inputs) == 1 and _is_widening(source.expr):
-            views = [View(r.copy(producer.inputs[0]).tensor, view.layout)]
+            views = [r.through_or_copy(view, producer.inputs[0])]
         if len(views) == len(producer.inputs) and (computed_once or _is_widening(source.expr)):
             inlined = source.expr.substitute([Input(x.dtype, len(inputs) + i) for i, x in enumerate(views)])
             if count_terms(op.expr.substitute([*leaves[:index], inlined, *leaves[index + 1 :]])) <= MOST_TERMS:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nncc_runtime.expr import Apply, Expr, Input, Literal, apply, literal, where
-from nncc_runtime.ops import Map
+from nncc_runtime.ops import Conv, Map
 from nncc_runtime.types import INT32, INT64, Array, highest, lowest
 
 from ..ir import Builder, Node, View
@@ -34,13 +34,9 @@ def fixed_point_map(r: Rewriter, node: Node) -> View | None:
     op = node.op
     if not isinstance(op, Map) or not any(isinstance(x, Apply) and x.function == "quantize" for x in op.expr.walk()):
         return None
-    converter = FixedPoint(node.inputs)
+    converter = FixedPoint(r, node)
     expr = op.expr.rewrite(converter.convert)
     return None if expr == op.expr else add_map(r, expr, converter.inputs)
-
-
-def magnitude(factors: Sequence[Factor]) -> int:
-    return math.prod(int(max(highest(x.dtype) - zero, zero - lowest(x.dtype))) for x, zero in factors)
 
 
 def product(factors: Sequence[Factor]) -> Expr:
@@ -51,8 +47,18 @@ def product(factors: Sequence[Factor]) -> Expr:
 class FixedPoint:
     """Converts the expressions of one node, and gathers the constants that they come to need as further inputs."""
 
-    def __init__(self, inputs: Sequence[View]) -> None:
-        self.inputs = list(inputs)
+    def __init__(self, r: Rewriter, node: Node) -> None:
+        self.inputs = list(node.inputs)
+        #: The greatest magnitude of each input that is the raw sums of a convolution.
+        self.bounds: dict[Expr, int] = {
+            Input(INT32, index): int((128 * found[0].filters.magnitudes + np.abs(found[0].filters.bias)).max())
+            for index, x in enumerate(node.inputs)
+            if x.dtype == INT32 and (found := r.made_by(x, Conv))
+        }
+
+    def magnitude(self, factors: Sequence[Factor]) -> int:
+        ranges = (self.bounds.get(x, max(highest(x.dtype) - zero, zero - lowest(x.dtype))) for x, zero in factors)
+        return math.prod(map(int, ranges))
 
     def convert(self, expr: Expr) -> Expr:
         """`expr` with no float in it, if it quantises and that can be done; otherwise as it is."""
@@ -90,7 +96,7 @@ class FixedPoint:
         """In 32 bits if those are exact enough, else with 64-bit products."""
         if list(terms) == [()]:
             return self.constant(np.rint(np.clip(terms[()], -(2**30), 2**30)).astype(INT32))
-        bounds = {factors: magnitude(factors) for factors in terms}
+        bounds = {factors: self.magnitude(factors) for factors in terms}
         reach = 1 + sum(bounds[factors] * float(np.abs(c).max()) for factors, c in terms.items())
         if not math.isfinite(reach) or max(bounds.values()) > 2**31:
             raise NotFixedPoint

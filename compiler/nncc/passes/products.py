@@ -1,14 +1,17 @@
 """Convolutions with quantised weights that are no plain integer layer: they give raw sums, and a map scales those."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from nncc_runtime.expr import Expr, apply
-from nncc_runtime.ops import Conv, Filters
-from nncc_runtime.types import FLOAT32, INT8, Array, highest, lowest
+from nncc_runtime.expr import Expr, Input, apply
+from nncc_runtime.ops import Conv, Filters, Map, Window
+from nncc_runtime.types import FLOAT32, INT8, INT32, Array, highest, lowest, round_up
 
 from ..ir import Node, View
 from . import fixed_point
-from .quantization import Dequantized
+from .movement import Widened
+from .quantization import Dequantized, Quantization
 from .rewriting import Rewriter
 
 
@@ -38,12 +41,49 @@ def scaled_sums(r: Rewriter, node: Node) -> View | None:
 
     def finish(total: Expr, scale: Expr, shift: Expr, *lost: Expr) -> Expr:
         value = (total + lost[0] * lost[1].cast(total.dtype) if lost else total).cast(FLOAT32) * scale
-        value = value + shift if bias.any() else value
-        value = apply("max", value, op.low) if op.low > -np.inf else value
-        return apply("min", value, op.high) if op.high < np.inf else value
+        return _clamped(op, value + shift if bias.any() else value)
 
     lost = [] if offsets is None else [sums.slice(2, range(op.outputs, len(steps))), r.constant(offsets.astype(INT8))]
     return r.map(finish, sums.slice(2, range(op.outputs)), r.constant(unit), r.constant(bias), *lost)
+
+
+def bytewise_sums(r: Rewriter, node: Node) -> View | None:
+    """An input of 16 bits runs on the 8-bit kernels, as a map of its high bytes beside one of its low bytes."""
+    op = node.op
+    if not isinstance(op, Conv) or op.filters.scale is None or not (x := Widened.behind(r, node.inputs[0])):
+        return None
+    if x.source.dtype.itemsize != 2 or not (conv := fixed_point.integer_conv(op, Quantization(1, 0, INT8), None)):
+        return None
+    images, rows, columns = op.window.images, op.window.rows, op.window.columns
+    height = rows.before + rows.size + rows.after
+    width = round_up(columns.before + columns.size + columns.after, columns.stride)
+    pixels = r.reshape(x.integers(r), (images, rows.size, 1, columns.size, op.inputs))
+    margins = (0, rows.after, 0, width - columns.before - columns.size, 0)
+    padded = r.pad(pixels, (0, rows.before, 0, columns.before, 0), margins, x.zero_point)
+
+    # The value is 256 * high + low + middle, where both bytes are signed.
+    least = int(lowest(x.source.dtype))
+    shifts = r.constant(np.array([8, 0], INT32).reshape(2, 1, 1)).broadcast((images, height, 2, width, op.inputs))
+    byte = (((Input(padded.dtype, 0).cast(INT32) - least) >> Input(INT32, 1) & 255) - 128).cast(INT8)
+    flat = (images * height, 2, width, op.inputs)
+    halves = r.add(Map(byte), r.reshape(padded, (flat[0], 1, *flat[2:])).broadcast(flat), r.reshape(shifts, flat))
+    bare = (replace(axis, size=size, before=0, after=0) for axis, size in ((rows, height), (columns, 2 * width)))
+    window = Window(next(bare), next(bare), images)
+    sums = r.add(replace(conv, window=window), r.reshape(halves, (flat[0], 2 * width, op.inputs)))
+
+    high, low = (sums.slice(1, range(start, start + columns.outputs)) for start in (0, width // columns.stride))
+    unit, middle = op.filters.scale.astype(np.float64) * x.scale, least + 128 * 257
+    bias = op.filters.bias + (middle - x.zero_point) * unit * conv.filters.weights.sum(axis=(1, 2, 3))
+
+    def finish(high: Expr, low: Expr, unit: Expr, bias: Expr) -> Expr:
+        return _clamped(op, (high.cast(FLOAT32) * 256 + low.cast(FLOAT32)) * unit + bias)
+
+    return r.map(finish, high, low, r.constant(unit.astype(FLOAT32)), r.constant(bias.astype(FLOAT32)))
+
+
+def _clamped(op: Conv, value: Expr) -> Expr:
+    value = apply("max", value, op.low) if op.low > -np.inf else value
+    return apply("min", value, op.high) if op.high < np.inf else value
 
 
 def is_worth_centring(op: Conv) -> bool:

@@ -71,8 +71,7 @@ class Dequantized:
 
     def integers(self, r: Rewriter) -> View:
         """The same view of the int8 values."""
-        source = as_int8(r, self.source)
-        return self.view.through(source) or View(r.copy(source).tensor, self.view.layout)
+        return r.through_or_copy(self.view, as_int8(r, self.source))
 
 
 def without_clamps(expr: Expr, quantization: Quantization) -> tuple[Expr, int, int]:

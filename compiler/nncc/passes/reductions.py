@@ -11,7 +11,7 @@ from nncc_runtime.types import FLOAT32, INT16, INT32, INT64, highest
 
 from ..ir import Node, View
 from .maps import MOST_TERMS, add_map, count_terms, tidy
-from .polynomials import FixedPoint, NotFixedPoint, magnitude, product
+from .polynomials import FixedPoint, NotFixedPoint, product
 from .rewriting import Rewriter
 
 _WEIGHT_BITS = 23
@@ -37,7 +37,7 @@ def integer_reduction(r: Rewriter, node: Node) -> View | None:
     op = node.op
     if not isinstance(op, Reduce) or op.expr.dtype != FLOAT32 or op.fold == "mul":
         return None
-    converter = FixedPoint(node.inputs)
+    converter = FixedPoint(r, node)
     try:
         ((factors, coefficient),) = converter.polynomial(op.expr).items()
     except (NotFixedPoint, ValueError):
@@ -46,15 +46,16 @@ def integer_reduction(r: Rewriter, node: Node) -> View | None:
         return None
     axes = tuple(range(-op.axes, 0))
     count = math.prod(node.inputs[0].shape[-op.axes :]) if op.fold == "add" else 1
-    unit, reach = float(coefficient.flat[0]), magnitude(factors) * count
+    largest = converter.magnitude(factors)
+    unit, reach = float(coefficient.flat[0]), largest * count
     if coefficient.size > 1:
         # With weights of this many bits the sum is as exact as one in floats, if few of them share those bits.
         if count > _MOST_WEIGHTS:
             return None
         weights = np.broadcast_to(coefficient, (*coefficient.shape[: -op.axes], *node.inputs[0].shape[-op.axes :]))
         unit = 2.0 ** (math.ceil(math.log2(np.abs(weights).sum(axes).max())) - _WEIGHT_BITS)
-        reach = magnitude(factors) * (2**_WEIGHT_BITS + count)
-    if magnitude(factors) > 2**31 or reach >= 2**63 or not 2**-100 < abs(unit) < 2**90:
+        reach = largest * (2**_WEIGHT_BITS + count)
+    if largest > 2**31 or reach >= 2**63 or not 2**-100 < abs(unit) < 2**90:
         return None
     excess = max(0, reach.bit_length() - 31)
     wide = INT64 if excess else INT32

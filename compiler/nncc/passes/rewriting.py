@@ -35,6 +35,10 @@ class Rewriter(Builder):
         """As `made_by`, if nothing else reads the tensor, so that its producer may be changed."""
         return self.made_by(view, kind) if self.readers[view.tensor] == 1 else None
 
+    def through_or_copy(self, view: View, source: View) -> View:
+        """What `view` would read if its tensor held the elements of `source`."""
+        return view.through(source) or View(self.copy(source).tensor, view.layout)
+
     def absorb(self, node: Node) -> None:
         """Credits what is built from now on to the ONNX nodes of `node` too."""
         self.origins = tuple(dict.fromkeys(node.origins + self.origins))

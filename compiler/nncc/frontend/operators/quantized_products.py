@@ -11,6 +11,7 @@ from nncc_runtime.types import FLOAT32, INT8, INT32, UINT8, Array, ceil_div
 
 from ...errors import UnsupportedError
 from ...ir import Builder, View
+from ...ir.control import element
 from ..arguments import known, one_of
 from ..context import Context
 from ..registry import operator
@@ -136,22 +137,16 @@ def dynamic_quantize_matmul(
 
 @operator("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_quantize_lstm(b: Context, x: View, w: View, r: View, *others: View | None, **attributes: Any) -> list[View]:
-    """Its weights stay 8 bits wide, but it multiplies in floats."""
+    parameters = [parameter for parameter in others[5:] if parameter]
+    require(len(parameters) == 4 and w.rank == r.rank == 3, "its weights need three axes, scales and zero points")
+    whole_sequence = dynamic_quantize_linear(b, x)[1:]
 
-    def rounded(b: Builder, x: View) -> View:
-        steps, scale, zero = dynamic_quantize_linear(b, x)
-        return dequantize(b, steps, scale, zero)
+    def product(b: Builder, operand: View, side: int, direction: int) -> View:
+        scale, zero = dynamic_quantize_linear(b, operand)[1:] if side else whole_sequence
+        steps, w_scale, w_zero = (element(b, v, direction) for v in ((w, r)[side], *parameters[2 * side :][:2]))
+        return matmul_integer_to_float(b, quantize(b, operand, scale, zero), steps, scale, w_scale, zero, w_zero)
 
-    def matrix(steps: View, scale: View | None, zero: View | None) -> View:
-        if not scale or not zero or steps.rank != 3:
-            raise ValueError("its weights need three axes, scales and zero points")
-        rows, parameters = steps.transpose([0, 2, 1]), (b.reshape(p, (*p.shape, 1, 1)[:3]) for p in (scale, zero))
-        scale, zero = (p.broadcast((*rows.shape[:2], 1)) for p in parameters)
-        return dequantize(b, rows, scale, zero, axis=2, block=rows.shape[2])
-
-    require(len(others) == 9, "it takes 12 inputs")
-    weights = matrix(w, *others[5:7]), matrix(r, *others[7:])
-    return lstm(b, rounded(b, x), *weights, *others[:5], prepare=rounded, **attributes)
+    return lstm(b, x, w.transpose([0, 2, 1]), r.transpose([0, 2, 1]), *others[:5], product=product, **attributes)
 
 
 @operator("MatMulNBits", domain=MICROSOFT)

@@ -39,8 +39,8 @@ _FUNCTIONS: dict[str, Formula] = {
 }
 
 
-Prepare = Callable[[Builder, View], View]
-"""What is done to the hidden state before it is multiplied."""
+Product = Callable[[Builder, View, int, int], View]
+"""An operand times the weights of all gates, given its side (0 for the input, 1 for the state) and the direction."""
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,22 @@ class Cell:
     biases: tuple[View, View]
     functions: Sequence[Formula]
     clip: float | None
-    prepare: Prepare | None
+    product: Product | None
 
     def sums(self, b: Builder, gates: range, x: View | None, h: View | None) -> list[View]:
         """`W x + R h` and their biases, for each of a run of gates. Either term may be left out."""
         hidden = self.weights[1].shape[1]
         rows = range(gates.start * hidden, gates.stop * hidden)
-        h = self.prepare(b, h) if h and self.prepare else h
         sides = [side for side, operand in enumerate((x, h)) if operand]
         operands = [operand for operand in (x, h) if operand]
         weights = [self.weights[side].slice(0, rows) for side in sides]
-        # Quantised matrices each have scales of their own, and those that arrive at run time would be copied.
-        if all(w.data is not None and w.scale is None for w in weights):
-            operands, weights = [b.concat(operands, 1)], [b.concat(weights, 1)]
-        first, *others = (matmul(b, operand, w.transpose([1, 0])) for operand, w in zip(operands, weights))
+        if self.product:
+            first, *others = (self.product(b, *given, self.index).slice(1, rows) for given in zip(operands, sides))
+        else:
+            # Quantised matrices each have scales of their own, and those that arrive at run time would be copied.
+            if all(w.data is not None and w.scale is None for w in weights):
+                operands, weights = [b.concat(operands, 1)], [b.concat(weights, 1)]
+            first, *others = (matmul(b, operand, w.transpose([1, 0])) for operand, w in zip(operands, weights))
         bias = b.map(_total, *(self.biases[side].slice(0, rows) for side in sides))
         total = b.map(_total, first, bias, *others)
         return [total.slice(1, range(start, start + hidden)) for start in range(0, len(rows), hidden)]
@@ -172,7 +174,7 @@ class Recurrence:
     direction: str = "forward"
     hidden_size: int | None = None
     layout: int = 0
-    prepare: Prepare | None = None
+    product: Product | None = None
 
     @staticmethod
     def of(attributes: dict[str, object]) -> "Recurrence":
@@ -213,7 +215,7 @@ class Recurrence:
             both = element(b, bias, index)
             biases = both.slice(0, range(rows)), both.slice(0, range(rows, 2 * rows))
             own = functions[index * len(defaults) :]
-            cell = Cell(index, (element(b, w, index), element(b, r, index)), biases, own, self.clip, self.prepare)
+            cell = Cell(index, (element(b, w, index), element(b, r, index)), biases, own, self.clip, self.product)
             ordered = backwards if index or self.direction == "reverse" else lambda sequence: sequence
             first = [element(b, start, index) for start in starts]
             step = functools.partial(_step, update, cell)
