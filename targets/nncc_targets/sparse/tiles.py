@@ -19,6 +19,8 @@ from .strips import SparseInner, is_wanted
 ADDRESS_REGISTERS = 7
 MOST_PIXELS = 8
 BYTE_INDICES = 256
+LOAD_STALL = 0.35
+"""Cycles that each load of an input costs besides, as compilers seldom keep these together."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class SparseTile(SparseInner, CEpilogue):
     def weight_cycles(self) -> float:
         """Of reading one weight, and of its products."""
         op, costs = self.walk.op, self.target.costs
-        return self.granule * (costs.load + self.mac_cycles) + costs.load + 2 * self.scaled + 2 * (op.groups > 1)
+        products = self.granule * (costs.load + LOAD_STALL + self.mac_cycles)
+        return products + costs.load + 2 * self.scaled + 2 * (op.groups > 1)
 
     def code_bytes(self) -> int:
         steps = self.unroll + (self.unroll > 1)
@@ -88,7 +91,7 @@ class ListTile(SparseTile):
     def tile_cycles(self) -> float:
         costs, lengths = self.target.costs, self.stored["lengths"]
         trips = int((lengths // self.unroll).sum()) + int((lengths % self.unroll).sum())
-        each = self.weight_cycles + costs.load + (self.granule > 1)
+        each = self.weight_cycles + costs.load + 1 + (not self.walk.op.is_integer)
         pages = len(lengths) * (2.5 + (self.unroll > 1)) * costs.loop
         return self.walk.op.filters.nonzeros * each + trips * costs.loop + pages
 
