@@ -59,6 +59,12 @@ def test_gather_in_assembly(layer, placement):
     check("cortex-m4", "list", *layer, placement, keep=lambda kernel: kernel.format.layout != "apart")
 
 
+@examples(15)
+@given(pruned(layers.convolutions(np.float32, most_channels=140).filter(lambda x: x[0].groups == 1)), placements)
+def test_float_gather(layer, placement):
+    check("cortex-m4", "list", *layer, placement)
+
+
 @pytest.mark.parametrize("pixels", range(1, 9))
 def test_gather_at_every_tile_and_length(pixels):
     """255 weights of -128 are as many as two sums in one word allow."""

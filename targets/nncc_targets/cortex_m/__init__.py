@@ -11,7 +11,8 @@ from . import add, depthwise, float_depthwise, float_matrix, matrix, pool, spars
 def kernels(site: Site, target: Target) -> list[Kernel]:
     match site.op:
         case Conv(is_integer=False, is_depthwise=False) if target.float_registers:
-            return float_matrix.kernels(Walk(site), target)
+            walk = Walk(site)
+            return float_matrix.kernels(walk, target) + sparse.kernels(walk, target)
         case Conv(is_integer=False) if target.float_registers:
             return float_depthwise.kernels(Walk(site), target)
         case Conv(is_integer=True, is_depthwise=True, filters=Filters(shift=None)):

@@ -14,7 +14,7 @@ from ..strips import Walk
 from ..target import Target
 from ..templating import render
 from ..unit import Unit
-from .strips import SparseInner, is_wanted
+from .strips import SparseInner, fastest, is_wanted
 
 ADDRESS_REGISTERS = 7
 MOST_PIXELS = 8
@@ -155,6 +155,5 @@ def kernels(walk: Walk, target: Target) -> list[Kernel]:
     for kind in (ListTile, ColumnTile, RunTile):
         for scaled in scalings(op) if is_wanted(kind.family, op, target) else ():
             shapes = [kind(walk, target, n, scaled) for n in lengths]
-            fastest = min(shapes, key=lambda tile: tile.cycles(tile.strips()[-1]))
-            found += [kernel for tile in dict.fromkeys([fastest, shapes[0]]) for kernel in tile.kernels()]
+            found += [kernel for tile in dict.fromkeys([fastest(shapes), shapes[0]]) for kernel in tile.kernels()]
     return found
