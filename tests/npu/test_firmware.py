@@ -70,6 +70,16 @@ def test_a_forced_format_picks_its_engine(format, engine):
     assert {(layer["weight_format"], layer["runs_on"]) for layer in run.compiled.report["layers"]} == {(format, engine)}
 
 
+def test_a_convolution_leaves_behind_what_the_output_circuit_cannot_do():
+    net = Net()
+    x = net.dequantize(net.input([1, 16, 8, 9], np.int8), 0.02, -128)
+    y = net.requantize(net.Conv(x, net.weights(rig.sparse((16, 16, 3, 3), 1), [1e-4] * 16), pads=[1] * 4), 0.05, 0)
+    y = net.MaxPool(net.requantize(net.Div(y, net.Add(x, 1.0)), 0.05, 0), kernel_shape=[2, 3], strides=[2, 2])
+    model = net.model(net.quantize(y, 0.05, 0))
+    assert any(layer["op"].startswith("conv+") for layer in nncc.compile(model).report["layers"])
+    assert "cpu" not in engines(rig.compile_and_run(model))
+
+
 def test_verify_follows_spills():
     options = {"target": rig.target(feature_bytes=6144), "allocator": "double-ended"}
     assert nncc.verify(rig.chain(8, 32, 12), samples=1, **options).passed

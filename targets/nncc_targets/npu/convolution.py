@@ -49,15 +49,17 @@ _DENSITIES: WeakKeyDictionary[Filters, Array] = WeakKeyDictionary()
 
 def convolution_kernels(site: Site, target: Target) -> list[EngineKernel]:
     op = site.op if isinstance(site.op, Fused) else Fused(site.op) if isinstance(site.op, Conv) else None
-    if not op or not op.conv.is_integer or op.conv.filters.weights.dtype != INT8 or not (epilogue := _epilogue(op)):
+    if not op or not (epilogue := epilogue_of(op)):
         return []
     piece = _workpiece(site, target, op.conv, epilogue)
     return [kernel for way in _WAYS if (kernel := _fastest(site, target, piece, epilogue, way))]
 
 
-def _epilogue(op: Fused) -> Epilogue | None:
-    """Without the filters' own numbers. None if the output circuit cannot do it."""
+def epilogue_of(op: Fused) -> Epilogue | None:
+    """Without the filters' own numbers. None if the accelerator cannot do the layer."""
     conv, pool = op.conv, op.pool
+    if not conv.is_integer or conv.filters.weights.dtype != INT8:
+        return None
     program = assemble(expression_of(op.elementwise)) if op.elementwise else b""
     pool_program = assemble(pool.finish) if pool else b""
     if program is None or pool_program is None or (pool and not pool.window.columns.tiles):

@@ -2,5 +2,6 @@
 
 from .budget import plan_in_feature_buffer
 from .linker import Linker
+from .unfusing import with_offloadable_layers
 
-__all__ = ["Linker", "plan_in_feature_buffer"]
+__all__ = ["Linker", "plan_in_feature_buffer", "with_offloadable_layers"]
