@@ -1,6 +1,7 @@
 """Cycles and flash of each weight format from 0 to 98% sparsity, on the emulated Cortex-M4.
 
 python benchmarks/sparsity.py [--float] [--plot docs/sparsity.svg]
+python benchmarks/sparsity.py --cases DIR
 
 Fails if integer outputs differ between formats, or if `auto` is over 3% slower than a format that is no larger.
 """
@@ -94,11 +95,26 @@ def plot(results):
     return "\n".join([*parts, "</svg>\n"])
 
 
+def compare_pruned_models(folder):
+    """Models that were pruned to 90% with retraining, quantised here."""
+    for name in ("fashion_cnn_sparse90", "fashion_lstm_sparse90"):
+        with np.load(folder / name / "inputs.npz") as inputs:
+            samples = {key: values[:2] for key, values in inputs.items()}
+        settings = {"target": "cortex-m4", "quantize": "int8", "calibration": folder / "calibration.npz"}
+        for format, goal in (("auto", "balanced"), ("dense", "balanced"), ("dense", "speed")):
+            compiled = nncc.compile(folder / name / "model.onnx", weight_format=format, optimize=goal, **settings)
+            profile = run_c(compiled, samples).profile
+            print(f"{name:22} {format:6} {goal:9} {profile.cycles:10,} cycles {profile.flash_bytes:8,} bytes of flash")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--float", action="store_true", help="float32 layers instead of int8")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    parser.add_argument("--cases", type=Path, help="measure the pruned models of this folder instead")
     arguments = parser.parse_args()
+    if arguments.cases:
+        return compare_pruned_models(arguments.cases / "fashion")
 
     results, worst = {}, 0
     for layer, shape in LAYERS.items():
