@@ -55,6 +55,15 @@ def _print_declarations(graph: "onnx.GraphProto") -> None:
     click.echo()
 
 
+def _layer_rows(parent: "Report", prefix: str = "") -> list[tuple[str, str, int, int]]:
+    """The layers inside a loop or a branch follow it, with their figures for one trip."""
+    rows = []
+    for x in parent.get("layers", []):
+        rows.append((prefix + x["name"], ", ".join(x["outputs"]), x["macs"], x["weight_bytes"]))
+        rows += _layer_rows(x, f"{prefix}{x['name']}/")
+    return rows
+
+
 def _print_report(report: "Report") -> None:
     rows = [
         (
@@ -68,7 +77,7 @@ def _print_report(report: "Report") -> None:
     ]
     print_table(("", "name", "type", ""), rows)
     click.echo()
-    layers = [(x["name"], ", ".join(x["outputs"]), x["macs"], x["weight_bytes"]) for x in report["layers"]]
+    layers = _layer_rows(report)
     print_table(
         ("layer", "result", "MACs", "weight bytes"), [*layers, ("total", "", report["macs"], report["weight_bytes"])]
     )

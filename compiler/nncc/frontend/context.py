@@ -187,7 +187,13 @@ class Context(Builder):
             found.signature.bind(self, *operands, **attributes)
         except TypeError as error:
             raise UnsupportedError(f"this form of it is not supported: {error}") from error
-        outcome = found.lowering(self, *operands, **attributes)
+        try:
+            outcome = found.lowering(self, *operands, **attributes)
+        except (TypeError, AttributeError) as error:
+            if schema:
+                raise
+            # ONNX has no schema for a vendor's operator, so nothing has checked this node.
+            raise ValueError("an input is missing, or an attribute is not one that it takes") from error
         results = [outcome] if isinstance(outcome, View) else outcome
         for result in filter(None, results):
             check_tensor_size(result.type)

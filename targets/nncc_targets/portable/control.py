@@ -60,6 +60,7 @@ def loop_kernels(site: Site, target: Target) -> list[Kernel]:
 
     def statements(unit: Unit) -> str:
         trip = _lines([*reads, _call(unit, body), *(copy for copy in writes if copy.each_trip)])
+        trip += f"\n{unit.macro('YIELD')}();"
         repeated = f"for (int32_t trip = 0; trip < {op.count}; trip++) {{\n{trip}\n}}"
         return _lines([*starts, repeated, *(copy for copy in writes if not copy.each_trip)])
 

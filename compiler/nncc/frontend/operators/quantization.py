@@ -21,6 +21,10 @@ _NARROW_RANGES = {"int2": (-2, 1), "uint2": (0, 3), "int4": (-8, 7), "uint4": (0
 
 
 def quantize(b: Builder, x: View, scale: View, zero_point: View, axis: int = 1, block: int = 0) -> View:
+    require(x.dtype == scale.dtype == FLOAT32, f"it cannot quantise {x.dtype} with a scale of {scale.dtype}")
+    require(
+        zero_point.dtype.kind in "iu" and zero_point.dtype.itemsize <= 4, f"it cannot quantise to {zero_point.dtype}"
+    )
     parameters = (_along(b, parameter, x, axis, block) for parameter in (scale, zero_point))
     return b.map(functools.partial(apply, "quantize"), x, *parameters)
 
@@ -29,6 +33,8 @@ def dequantize(b: Builder, x: View, scale: View, zero_point: View | None = None,
     """A constant remembers its scale, so that it can be stored as integers again."""
     x = _as_plain_type(b, x)
     zero_point = _as_plain_type(b, zero_point) if zero_point else b.full((), 0, x.dtype)
+    require(x.dtype.kind != "b" and x.dtype.itemsize <= 4, f"it cannot dequantise {x.dtype}")
+    require(scale.dtype == FLOAT32, f"its scale is {scale.dtype}, not float32")
     require(zero_point.dtype == x.dtype, f"the zero point of {x.dtype} values is {zero_point.dtype}")
     scale, zero_point = (_along(b, parameter, x, axis, block) for parameter in (scale, zero_point))
     if x.dtype.kind == "f":
@@ -59,7 +65,6 @@ def quantize_linear(
         if steps is not None:
             return b.constant(np.clip(steps, *_NARROW_RANGES[dtype.name]).astype(dtype))
     check_runtime_type(dtype)
-    require(dtype.kind in "iu", f"it cannot quantise to {dtype}")
     return quantize(b, x, scale, zero_point or b.full((), 0, dtype), axis, block_size)
 
 

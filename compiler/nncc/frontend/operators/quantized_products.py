@@ -80,6 +80,7 @@ def qgemm(
 def matmul_integer(b: Builder, x: View, w: View, x_zero: View | None = None, w_zero: View | None = None) -> View:
     # (x - zero) w is x w - zero sum(w), where x is still 8 bits wide, as the tuned kernels need it.
     x_zero = x_zero or b.full((), 0, x.dtype)
+    require(x_zero.dtype == x.dtype, f"the zero point of {x.dtype} values is {x_zero.dtype}")
     if x_zero.rank == 1:
         x_zero = b.reshape(x_zero, (*x_zero.shape, 1) if x_zero.shape[0] > 1 else ())
     w = _centred(b, w, w_zero)
@@ -124,7 +125,7 @@ def matmul_integer_to_float(
     bias: View | None = None,
 ) -> View:
     y = _product(b, b.cast(matmul_integer(b, x, w, x_zero, w_zero), FLOAT32), _product(b, x_scale, w_scale))
-    return b.map(lambda y, bias: y + bias, y, bias) if bias else y
+    return _biased(b, y, bias)
 
 
 @operator("DynamicQuantizeMatMul", domain=MICROSOFT)
@@ -170,6 +171,7 @@ def matmul_n_bits(
     require(min(K, N, block_size) > 0 and packed.dtype == UINT8, "its sizes or its weights' type are wrong")
     if groups or (zero_points and zero_points.dtype != UINT8):
         raise UnsupportedError("its g_idx, or zero points in floats, are not supported. Quantise it without them")
+    require(x.dtype == FLOAT32, f"it cannot multiply {x.dtype}")
     blocks = ceil_div(K, block_size)
     scales = b.reshape(scales, (N, blocks))
     zero = b.full((), 1 << bits - 1, UINT8)
@@ -177,7 +179,7 @@ def matmul_n_bits(
         zero = b.constant(_unpacked(known(zero_points, "zero points").reshape(N, -1), bits)[:, :blocks])
     steps = b.constant(_unpacked(known(packed, "weights").reshape(N, -1), bits)[:, :K])
     y = matmul(b, x, dequantize(b, steps, scales, zero, axis=1, block=block_size).transpose([1, 0]))
-    return b.map(lambda y, bias: y + bias, y, bias) if bias else y
+    return _biased(b, y, bias)
 
 
 def _padded(b: Builder, x: View, before: list[int], after: list[int], fill: View) -> View:
@@ -197,7 +199,13 @@ def _unpacked(rows: Array, bits: int) -> Array:
 
 
 def _product(b: Builder, x: View, y: View) -> View:
+    require(x.dtype == y.dtype == FLOAT32, "its scales must be float32")
     return b.map(lambda x, y: x * y, x, y)
+
+
+def _biased(b: Builder, y: View, bias: View | None) -> View:
+    require(not bias or bias.dtype == FLOAT32, "its bias must be float32")
+    return b.map(lambda y, bias: y + bias, y, bias.broadcast(y.shape)) if bias else y
 
 
 def _centred(b: Builder, w: View, zero_point: View | None) -> View:
