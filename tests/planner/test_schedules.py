@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -115,7 +116,7 @@ def test_transfers_run_beside_the_computation_where_ram_allows():
         """How many calls compute while a transfer is in flight."""
         program = planned(chain(8, 8), ram=ram, external_ram=1 << 20).program
         ops = [program.layers[step.layer].op for step in program.steps]
-        return sum(isinstance(a, Transfer) and not isinstance(b, Transfer | Wait) for a, b in zip(ops, ops[1:]))
+        return sum(isinstance(a, Transfer) and not isinstance(b, Transfer | Wait) for a, b in pairwise(ops))
 
     with pytest.raises(NnccError) as error:
         planned(chain(8, 8), ram=1, external_ram=1 << 20)
