@@ -62,6 +62,8 @@ def test_every_budget_from_the_stated_least_is_met(graph, share, allocator, exte
 def test_the_default_never_needs_more_than_double_ended(graph):
     ours, baseline = (least_ram(graph, PORTABLE, Options(allocator=name)) for name in ("auto", "double-ended"))
     assert ours <= baseline
+    ours, baseline = (plan(graph, M4, Options(allocator=name)) for name in ("auto", "double-ended"))
+    assert ram_of(ours) <= ram_of(baseline)
 
 
 @settings(max_examples=6)

@@ -49,7 +49,8 @@ def compile_command(
     click.echo(f"  flash  about {report['flash_bytes']:,} bytes, of which {report['weight_bytes']:,} are weights")
     click.echo(f"  RAM    {arena + stack:,} bytes: an arena of {arena:,}, and a stack of at most {stack:,}")
     if report["external_bytes"]:
-        click.echo(f"         and {report['external_bytes']:,} bytes of external memory")
+        external, moved = report["external_bytes"], report["moved_bytes"]
+        click.echo(f"         and {external:,} bytes of external memory, with {moved:,} bytes moved in each run")
     click.echo(f"  time   about {report['cycles']:,} cycles, for {report['macs']:,} multiply-accumulates\n")
     largest = sorted(report["layers"], key=lambda layer: -layer["cycles"])[:LARGEST_LAYERS]
     rows = [(x["name"], ", ".join(x["outputs"]), x["macs"], x["weight_bytes"], x["cycles"]) for x in largest]

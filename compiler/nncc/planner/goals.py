@@ -12,10 +12,9 @@ from .double_ended import DoubleEnded
 from .lowering import plain_workload, workloads
 from .partition import Partitioner
 from .plan import Plan
-from .scheduler import Scheduler
 from .search import UNLIMITED, Draft, Search
-from .selection import Catalogue
-from .workload import Workload
+from .selection import FINEST, Catalogue
+from .workload import WORD, Workload
 
 KIB = 1024
 SLACKS = (0, 3, 7, 12, 20)
@@ -25,23 +24,29 @@ SLACKS = (0, 3, 7, 12, 20)
 def plan(graph: Graph, target: Target, options: Options) -> Plan:
     """The best plan for the options' goal and budgets, checked. Raises `NnccError` if a budget cannot be met."""
     plain = plain_workload(graph)
-    schedulers: list[Scheduler] = [DoubleEnded(plain, target.cache_line)]
+    catalogue = Catalogue(target, plain.tasks)
+    search = baseline = Search([DoubleEnded(plain, target.cache_line)], catalogue)
     if options.allocator == "auto":
-        schedulers = [Partitioner(workload, target.cache_line) for workload in workloads(graph)]
-    search = Search(schedulers, target)
+        search = Search([Partitioner(workload, target.cache_line) for workload in workloads(graph)], catalogue)
 
     flash = options.flash
     if flash is None:
-        flash = {"speed": UNLIMITED, "flash": 0}.get(options.optimize, _interpreter_flash(plain, search.catalogue))
+        flash = {"speed": UNLIMITED, "flash": 0}.get(options.optimize, _interpreter_flash(plain, catalogue))
     budget = ram = UNLIMITED if options.ram is None else options.ram
+    rival = None
     if options.optimize == "ram":
         ram = min(budget, _thrifty_ram(search))
     elif options.optimize == "balanced" and options.ram is None:
         ram = _interpreter_ram(plain)
+        # The default is never worse than the baseline: not larger, and not slower.
+        if search is not baseline and (rival := baseline.sketch(ram, flash)):
+            ram = rival.ideal_ram
 
     # A budget for flash comes before a mere wish for less RAM.
     for limits in dict.fromkeys([(ram, flash), (budget, flash), (budget, 0)]):
         draft = _nearest(search, *limits, options)
+        if rival and rival.flash <= max(flash, draft.flash) and _beats(rival, draft):
+            draft = rival
         if options.flash is None or draft.flash <= options.flash:
             break
     else:
@@ -71,6 +76,11 @@ def _nearest(search: Search, ram: int, flash: int, options: Options) -> Draft:
     if draft.ram > options.ram:
         raise NnccError(f"--ram {options.ram} is too small: the least that fits is {draft.ram} bytes. {advice}")
     return draft
+
+
+def _beats(baseline: Draft, draft: Draft) -> bool:
+    """By more than the estimates can tell apart, and with no more than the RAM that it promised."""
+    return baseline.cycles + baseline.cycles // FINEST < draft.cycles and baseline.ram <= baseline.ideal_ram + WORD
 
 
 def _thrifty_ram(search: Search) -> int:

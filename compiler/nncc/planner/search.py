@@ -73,12 +73,11 @@ class Draft:
 class Search:
     """RAM is the arena's C type and the stack. A limit on flash is met if it can be, and otherwise approached."""
 
-    def __init__(self, schedulers: Sequence[Scheduler], target: Target) -> None:
+    def __init__(self, schedulers: Sequence[Scheduler], catalogue: Catalogue) -> None:
         self._schedulers = schedulers
-        self._target = target
-        tasks = schedulers[0].workload.tasks
-        self.catalogue = Catalogue(target, tasks)
-        menus = list(map(self.catalogue.kernels, tasks))
+        self._catalogue = catalogue
+        self._target = catalogue.target
+        menus = list(map(catalogue.kernels, schedulers[0].workload.tasks))
         shallowest = max((min(kernel.stack_bytes for kernel in menu) for menu in menus), default=0)
         deepest = max((min(menu, key=lambda kernel: kernel.cycles).stack_bytes for menu in menus), default=0)
         self._depths = list(dict.fromkeys([deepest, shallowest]))
@@ -97,7 +96,7 @@ class Search:
     def _without_gaps(self, draft: Draft, flash: int, spill: bool) -> Draft:
         """Overlaps of different depths can interlock and leave gaps. A slightly leaner schedule often has none."""
         best = leaner = draft
-        for _ in range(ATTEMPTS):
+        for _ in range(ATTEMPTS if draft.scheduler.shares_bytes else 0):
             if best.ram <= best.ideal_ram + best.placement.lower_bound_bytes // TOLERATED_GAP:
                 break
             found = self.sketch(leaner.ideal_ram - WORD, flash, spill=spill)
@@ -141,7 +140,7 @@ class Search:
         return best
 
     def _settings(self, price: int) -> Iterator[tuple[Scheduler, Selector]]:
-        return ((x, Selector(self.catalogue, depth, price)) for x in self._schedulers for depth in self._depths)
+        return ((x, Selector(self._catalogue, depth, price)) for x in self._schedulers for depth in self._depths)
 
     def _at_price(self, ram: int, price: int, spill: bool) -> Draft | None:
         if (ram, price, spill) not in self._drafts:
