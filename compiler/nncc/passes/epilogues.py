@@ -55,7 +55,9 @@ def fold_into_conv(r: Rewriter, node: Node) -> View | None:
 def fold_into_pool(r: Rewriter, node: Node) -> View | None:
     """An average takes in its quantisation, or any other step that needs nothing more."""
     for first in first_steps(r, node, Pool):
-        if first.op.fold == "add" and all(x == first.read or isinstance(x, Literal) for x in first.step.operands):
+        needs_no_more = all(x == first.read or isinstance(x, Literal) for x in first.step.operands)
+        # The integer layer that follows is found by its dequantisation.
+        if first.op.fold == "add" and needs_no_more and first.step.function != "dequantize":
             pool = replace(first.op, finish=_replaced(first.step, first.read, first.op.finish))
             return first.fold(r, pool, *first.layer.inputs)
     return None
