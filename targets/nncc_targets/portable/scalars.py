@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, where
-from nncc_runtime.types import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, highest, lowest
+from nncc_runtime.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, highest, lowest
 
 from ..csyntax import c_number, c_type
 from ..kernel import Kernel
@@ -146,6 +146,9 @@ def _in_c_terms(expr: Expr) -> Expr:
         case Apply(dtype, function, arguments) if any(x.dtype == FLOAT16 for x in arguments):
             wide = (x.cast(FLOAT32) if x.dtype == FLOAT16 else x for x in arguments)
             return apply(function, *wide).cast(dtype)
+        case Apply(dtype, "min", (Apply(_, "max", (x, Literal(_, low))), Literal(_, high))) if dtype == INT32:
+            if high == -low - 1 and high > 0 and int(-low).bit_count() == 1:
+                return Apply(dtype, f"saturate{int(-low).bit_length()}", (x,))
         case Apply(dtype, "add" | "mul" as function, arguments) if dtype == BOOL:
             return apply("or" if function == "add" else "and", *arguments)
     return expr
