@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nncc_runtime.expr import Apply, Input
+from nncc_runtime.expr import Apply
 from nncc_runtime.ops import Conv, Map, Pool, Reduce
 
 from .. import passes
@@ -73,10 +73,11 @@ def _check_weights(graph: Graph) -> None:
 
 def _computes_in_float(node: Node) -> bool:
     """Converting an input or an output is no layer of the model."""
-    match node.op:
-        case Map(Input()) | Map(Apply(function="quantize" | "dequantize", arguments=(Input(), *_))):
-            return False
-        case Map(expr) | Reduce(expr=expr) | Pool(finish=expr):
-            if any(part.dtype.kind == "f" for part in expr.walk()):
-                return True
-    return not node.bodies and any(x.dtype.kind == "f" for x in (*node.inputs, *(y.view for y in node.outputs)))
+    op = node.op
+    if isinstance(op, Map | Reduce | Pool):
+        parts = (op.finish if isinstance(op, Pool) else op.expr).walk()
+        steps = [x for x in parts if isinstance(x, Apply) and x.function not in ("quantize", "dequantize")]
+        if any(x.dtype.kind == "f" for step in steps for x in (step, *step.operands)):
+            return True
+    types = [x.dtype for x in node.inputs] + [y.type.dtype for y in node.outputs]
+    return not node.bodies and not isinstance(op, Map) and any(dtype.kind == "f" for dtype in types)

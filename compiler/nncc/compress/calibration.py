@@ -25,6 +25,7 @@ class Calibration:
         specs = [Spec(x.name, x.view.type, x.scale, x.zero_point) for x in graph.inputs]
         if not specs:
             raise NnccError("--calibration: the model has no inputs to give samples for.")
+        source = f"{data}: " if isinstance(data, str | os.PathLike) else ""
         try:
             samples = (
                 read_samples(Path(data), specs) if isinstance(data, str | os.PathLike) else as_samples(data, specs)
@@ -34,8 +35,8 @@ class Calibration:
         for name, x in samples.items():
             if not (finite := np.isfinite(x).all(axis=tuple(range(1, x.ndim)))).all():
                 raise NnccError(
-                    f"--calibration: sample {finite.argmin()} of input {name!r} holds a NaN or an infinity. "
-                    "Remove the samples that are not finite."
+                    f"--calibration: {source}sample {finite.argmin()} of input {name!r} "
+                    "holds a NaN or an infinity. Remove the samples that are not finite."
                 )
         inputs = list(samples.values())
         order = np.random.default_rng(0).permutation(len(inputs[0]))

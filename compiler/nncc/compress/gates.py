@@ -5,12 +5,13 @@ a step of a 16-bit state, so unlike the ordinary passes this runs only under `--
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, literal
+from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, literal, where
 from nncc_runtime.ops import Conv, Map
 from nncc_runtime.types import FLOAT32, INT8, INT32, INT64, Array, highest, lowest
 
@@ -121,6 +122,9 @@ class _Converter:
             case Apply(_, "dequantize", (x, Literal(_, scale), Literal(_, zero))):
                 steps, most = self.integer(x, inputs)
                 return Fixed(steps - zero if zero else steps, np.array(scale), most + abs(zero))
+            case Apply(_, "where", (Apply(_, "less" | "less_equal" as test, compared), *choices)):
+                a, b, chosen, otherwise = (self.real(x, inputs) for x in (*compared, *choices))
+                return self._either(partial(where, apply(test, *self._aligned(a, b)[0])), chosen, otherwise)
             case Apply(_, function, arguments):
                 return self._applied(function, [self.real(x, inputs) for x in arguments])
         raise NoFixedPointError
@@ -140,12 +144,10 @@ class _Converter:
             case "neg", [x]:
                 return replace(x, unit=np.asarray(-x.unit))
             case "add" | "sub", [a, b]:
-                unit = self._common_unit(a, b)
-                return Fixed(apply(function, self.rescaled(a, unit), self.rescaled(b, unit)), *_spanning(unit, a, b))
+                steps, unit = self._aligned(a, b)
+                return Fixed(apply(function, *steps), np.array(unit), (a.bound + b.bound) / unit + 2)
             case "max" | "min", [a, b]:
-                unit = self._common_unit(a, b)
-                steps = apply(function, self.rescaled(a, unit), self.rescaled(b, unit))
-                return Fixed(steps, np.array(unit), max(a.bound, b.bound) / unit + 1)
+                return self._either(partial(apply, function), a, b)
             case "mul", [a, b]:
                 return _product(a, b)
             case "div", [a, Fixed(None, divisor)] if divisor.all():
@@ -161,12 +163,16 @@ class _Converter:
         entry = Lookup(INT32, _TABLE, (steps >> 8).cast(INT8))
         return (entry >> 16) + (((entry & 0xFFFF) * (steps & 0xFF)) >> 8)
 
-    @staticmethod
-    def _common_unit(a: Fixed, b: Fixed) -> float:
-        """That of an operand saves a multiplication, if it is fine enough and the result fits."""
+    def _either(self, choose: Callable[[Expr, Expr], Expr], a: Fixed, b: Fixed) -> Fixed:
+        steps, unit = self._aligned(a, b)
+        return Fixed(choose(*steps), np.array(unit), max(a.bound, b.bound) / unit + 1)
+
+    def _aligned(self, a: Fixed, b: Fixed) -> tuple[tuple[Expr, Expr], float]:
+        """In one unit. That of an operand saves a multiplication, if it is fine enough and their sum fits."""
         bound = (a.bound + b.bound) or 1.0
         units = [unit for x in (a, b) if (unit := x.plain_unit) and 2**15 <= bound / unit < 2 * LARGEST - 4]
-        return max(units, default=bound / 2**22)
+        unit = max(units, default=bound / 2**22)
+        return (self.rescaled(a, unit), self.rescaled(b, unit)), unit
 
     def saturated(self, x: Fixed, unit: float, low: float, high: float, rounds: bool) -> Expr:
         if x.bound / unit >= LARGEST and (own := x.plain_unit):
@@ -183,16 +189,15 @@ class _Converter:
         ratio = np.asarray(x.unit / unit)
         if x.steps is None:
             return self._constant(ratio)
+        exponent = math.frexp(float(np.abs(ratio).max()) * (1 + 2**-30))[1]
+        if ratio.ndim == 0 and ratio == 2.0 ** (exponent - 1) and -30 < exponent <= 0 and x.most <= 1.5 * LARGEST:
+            return _shifted(x.steps, 1 - exponent, rounds)
         # The high half of a product costs no shift, so the steps are moved up until that is what is wanted.
-        exponent = math.frexp(float(np.abs(ratio).max()) * (1 + 2**-30))[1] + 1
-        up = max(exponent, 0) if x.most * 2.0**exponent < 2 * LARGEST else 0
-        down = 32 if -8 <= exponent <= up else min(32 + up - exponent, 62)
-        if down < 1:
-            raise NoFixedPointError
-        product = (x.steps << up if up else x.steps).cast(INT64) * self._constant(ratio * 2.0 ** (down - up)).cast(
-            INT64
-        )
-        return ((product + (1 << down - 1) if rounds else product) >> down).cast(INT32)
+        up, down = max(exponent + 1, 0), min(-exponent - 1, 30) if exponent < -8 else 0
+        up, bits = (up, 32) if x.most * 2**up < 2 * LARGEST else (0, max(32 - up, 0))
+        multiplier = self._constant(ratio * 2.0 ** (bits - up + down))
+        product = (x.steps << up if up else x.steps).cast(INT64) * multiplier.cast(INT64)
+        return _shifted(_shifted(product, bits, rounds and not down).cast(INT32), down, rounds)
 
     def _constant(self, values: Array) -> Expr:
         steps = np.rint(values).astype(INT32)
@@ -208,8 +213,8 @@ class _Converter:
         return Input(view.dtype, self.views.index(view))
 
 
-def _spanning(unit: float, a: Fixed, b: Fixed) -> tuple[Array, float]:
-    return np.array(unit), (a.bound + b.bound) / unit + 2
+def _shifted(x: Expr, bits: int, rounds: bool) -> Expr:
+    return (x + (1 << bits - 1) if rounds else x) >> bits if bits else x
 
 
 def _product(a: Fixed, b: Fixed) -> Fixed:

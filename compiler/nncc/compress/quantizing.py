@@ -6,15 +6,14 @@ The ordinary passes then find the integer layers.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from nncc_runtime.ops import Assemble, Conv, Loop
-from nncc_runtime.types import FLOAT32, INT8, Array, TensorType
+from nncc_runtime.ops import Assemble, Conv, Loop, Map, Reduce
+from nncc_runtime.types import FLOAT32, INT8, TensorType
 
 from ..ir import Builder, Graph, Node, Tensor, Terminal, View
 from ..passes.quantization import Quantization
 from ..passes.rewriting import remove_unread
 from .batches import check_finite
+from .joins import Join
 from .ranges import Spread
 from .roles import Roles, keeps_values
 from .steps import dequantize, dequantized_tensors, only_conversion, quantize, rounded
@@ -54,8 +53,7 @@ class _Quantizer:
         """The same, rounded to its int8 grid."""
         self.steps: dict[Tensor, tuple[Quantization, Tensor]] = {}
         """The integers that a tensor of the new graph was dequantised from."""
-        self.pieces: dict[Tensor, tuple[Array, Array]] = {}
-        """For each channel of a join, the factor and the offset that give its true value."""
+        self.joins: dict[Tensor, Join] = {}
         layers = [node for node in float_layers(graph.nodes, existing) if node.output in spreads]
         inputs = [x.view.tensor for x in graph.inputs if ports == "int8" and x.view.dtype == FLOAT32]
         self.roles = Roles(graph, layers, {*self.grids, *inputs}, ports == "int8")
@@ -70,6 +68,7 @@ class _Quantizer:
         self.grids |= {
             tensor: how for tensor, how in nexts.items() if how.dtype == INT8 and tensor not in self.narrowed
         }
+        self.b.origins = graph.nodes[0].origins if graph.nodes else ()
         for state in graph.states:
             if how := carried.get(state.current):
                 state.current = self._from_integers(state.current, how)
@@ -88,6 +87,7 @@ class _Quantizer:
         outputs = [self._leave(terminal) for terminal in graph.outputs]
         graph.nodes = self.b.nodes
         remove_unread(graph)
+        self._credit_conversions()
         return arguments, outputs
 
     def _add(self, node: Node) -> None:
@@ -101,34 +101,24 @@ class _Quantizer:
         if reads_int8 and keeps_values(node) and len(node.inputs) == 1:
             self.grids.setdefault(node.output, self._grid(node.inputs[0].tensor))
         if reads_int8 and isinstance(op, Conv):
-            op = self._convolution(op, node.inputs[0])
+            (x,) = node.inputs
+            mean = x.layout.on(self.spreads[x.tensor].mean)
+            if x.tensor in self.joins:
+                self.real[node.output] = self.joins[x.tensor].multiply(self.b, op, self._read(x), mean).tensor
+                return None
+            op = rounded(op, mean, self._grid(x.tensor))
         inputs = [
             self._narrow(x) if reads_int8 and x.tensor in self.roles.narrow else self._read(x) for x in node.inputs
         ]
         self.b.nodes.append(Node(op, tuple(inputs), node.outputs, node.origins))
 
-    def _convolution(self, conv: Conv, x: View) -> Conv:
-        how, mean = self._grid(x.tensor), x.layout.on(self.spreads[x.tensor].mean)
-        if x.tensor in self.pieces:
-            factor, offset = self.pieces[x.tensor]
-            each = (np.repeat(v.reshape(conv.groups, -1), conv.outputs // conv.groups, 0) for v in (factor, offset))
-            weights, moved = (conv.filters.weights * v[:, None, None] for v in each)
-            bias = conv.filters.bias + moved.sum(axis=(1, 2, 3))
-            conv = replace(conv, filters=replace(conv.filters, weights=weights, bias=bias, scale=None))
-            mean = (mean - offset) / factor
-        return rounded(conv, mean, how)
-
     def _join(self, node: Node) -> None:
         assert isinstance(node.op, Assemble)
         grids = [self._grid(x.tensor) for x in node.inputs]
         joined = self.b.add(node.op, *(self._integers(self._read(x), how) for x, how in zip(node.inputs, grids)))
-        common = Quantization(max(how.scale for how in grids), 0, INT8)
-        self._stand_in(node.output, joined.tensor, common)
-        factor, offset = np.empty((2, node.op.shape[-1]), FLOAT32)
-        for x, corner, how in zip(node.inputs, node.op.corners, grids):
-            channels = slice(corner[-1], corner[-1] + x.shape[-1])
-            factor[channels], offset[channels] = how.scale / common.scale, -how.zero_point * how.scale
-        self.pieces[node.output] = factor, offset
+        pieces = [range(corner[-1], corner[-1] + x.shape[-1]) for x, corner in zip(node.inputs, node.op.corners)]
+        self.joins[node.output] = join = Join(pieces, grids)
+        self._stand_in(node.output, joined.tensor, join.grid)
 
     def _loop(self, node: Node) -> None:
         assert isinstance(node.op, Loop)
@@ -155,7 +145,7 @@ class _Quantizer:
         for reader in readers:
             if own := only_conversion(reader, "quantize"):
                 self.grids.setdefault(tensor, replace(own, dtype=INT8))
-        self.b.origins, how = (terminal.name,), self._grid(tensor)
+        self.b.origins, how = readers[0].origins if readers else (), self._grid(tensor)
         terminal.view = replace(terminal.view, tensor=self._from_integers(tensor, how))
         terminal.scale, terminal.zero_point = how.scale, how.zero_point
         return how
@@ -171,6 +161,20 @@ class _Quantizer:
             terminal.view = self._integers(terminal.view, how)
             terminal.scale, terminal.zero_point = how.scale, how.zero_point
         return how
+
+    def _credit_conversions(self) -> None:
+        """Each goes to the layer on its float side, with which it will be fused, so that reports blame no other."""
+        producers = {tensor: node for node in self.graph.nodes for tensor in node.outputs}
+        for node in reversed(self.graph.nodes):
+            for x in node.inputs:
+                if x.tensor in self.steps and x.tensor in producers and isinstance(node.op, Map | Reduce):
+                    producers[x.tensor].origins = node.origins
+        for y in self.graph.outputs:
+            if y.view.tensor in self.steps and self.ports != "loop":
+                producers[y.view.tensor].origins = (y.name,)
+        for node in self.graph.nodes:
+            if only_conversion(node, "quantize") and (source := producers.get(node.inputs[0].tensor)):
+                node.origins = source.origins
 
     def _spread(self, tensor: Tensor) -> Spread:
         spread = self.spreads.get(tensor) or Spread(tensor.type.size)

@@ -13,6 +13,8 @@ from .calibration import Calibration
 BINS = 2048
 TRIED_SHARES = np.geomspace(1, 1 / 16, 40)
 """Of the extremes seen, for each end of a range."""
+CLIPPING_WEIGHT = 8
+"""The next layer's sums average rounding errors away, but those of clipping all have one sign and add up."""
 HEADROOM = 2
 """A 16-bit state has precision to spare, and may grow further on a longer sequence than any of the samples."""
 
@@ -49,7 +51,7 @@ class Spread:
         centres, scales = self._centres(), (highs - lows) / 255
         clipped = np.square(np.maximum(lows[..., None] - centres, 0)) @ self._counts
         clipped = clipped + np.square(np.maximum(centres - highs[..., None], 0)) @ self._counts
-        best = np.argmin(clipped + self._counts.sum() * np.square(scales) / 12)
+        best = np.argmin(CLIPPING_WEIGHT * clipped + self._counts.sum() * np.square(scales) / 12)
         low, scale = np.broadcast_to(lows, scales.shape).flat[best], scales.flat[best]
         return Quantization(float(np.float32(scale)), round(-128 - low / scale), INT8)
 

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from nncc_runtime.expr import Input
+import numpy as np
+
+from nncc_runtime.expr import Apply, Expr, Input
 from nncc_runtime.ops import Assemble, Conv, Map, Pool, Softmax, SumPixels
 from nncc_runtime.types import FLOAT32
 
@@ -26,7 +28,11 @@ class Roles:
                 self.readers[tensor].append(node)
         self.results = {x.tensor for x in graph.results}
 
-        self.sums = {node.output for node in layers if self._feeds_gates(node, bool(graph.states))}
+        self._gated: set[Tensor] = set()
+        for node in reversed(graph.nodes) if graph.states else ():
+            if isinstance(node.op, Map) and (node.output in self._gated or _has_gate(node.op.expr)):
+                self._gated.update(x.tensor for x in node.inputs)
+        self.sums = {node.output for node in layers if self._feeds_gates(node)}
         """The convolutions' results that stay 32-bit sums."""
         self.joins = {node for node in graph.nodes if self._joins_operands(node, layers)}
         """Concatenations whose pieces keep scales of their own, which their readers' weights take in."""
@@ -58,14 +64,17 @@ class Roles:
         readers = self.readers[tensor]
         return readers[0] if len(readers) == 1 and tensor not in self.results else None
 
-    def _feeds_gates(self, layer: Node, is_recurrent: bool) -> bool:
+    def _feeds_gates(self, layer: Node) -> bool:
         """A sigmoid or a tanh tells small values apart, while its argument's range is wide."""
-        readers = self.readers[layer.output]
-        if layer.output in self.results or not all(map(_computes, readers)):
+        sums, readers = layer.output, self.readers[layer.output]
+        if sums in self.results or not all(map(_computes, readers)):
             return False
-        window = layer.op.window if isinstance(layer.op, Conv) else None
-        is_cut = any(x.layout.size < x.tensor.type.size for r in readers for x in r.inputs if x.tensor is layer.output)
-        return (is_recurrent or is_cut) and bool(window and window.is_pointwise and window.columns.size == 1)
+        if not (isinstance(conv := layer.op, Conv) and conv.window.is_pointwise and conv.window.columns.size == 1):
+            return False
+        channels = np.arange(sums.type.size) % conv.outputs
+        views = [x for reader in readers for x in reader.inputs if x.tensor is sums]
+        is_split = any(np.unique(x.layout.on(channels)).size < conv.outputs for x in views)
+        return is_split or sums in self._gated
 
     def _joins_operands(self, node: Node, layers: Collection[Node]) -> bool:
         """As that of a recurrent layer's input and state, whose ranges have nothing in common."""
@@ -73,7 +82,11 @@ class Roles:
         if not isinstance(op, Assemble) or op.fill is not None or any(any(corner[:-1]) for corner in op.corners):
             return False
         return node.output not in self.results and all(
-            reader in layers and reader.output in self.sums and x.is_whole and x.shape[2] == op.shape[-1]
+            reader in layers
+            and reader.output in self.sums
+            and x.is_whole
+            and x.shape[2] == op.shape[-1]
+            and _is_plain(reader)
             for reader in self.readers[node.output]
             for x in reader.inputs
         )
@@ -103,6 +116,14 @@ def keeps_values(node: Node) -> bool:
 
 def _computes(node: Node) -> bool:
     return isinstance(node.op, Map) and not node.op.is_copy
+
+
+def _is_plain(node: Node) -> bool:
+    return isinstance(op := node.op, Conv) and (op.groups, op.low, op.high) == (1, -np.inf, np.inf)
+
+
+def _has_gate(expr: Expr) -> bool:
+    return any(isinstance(part, Apply) and part.function in ("sigmoid", "tanh") for part in expr.walk())
 
 
 def _has_integer_form(node: Node) -> bool:

@@ -81,7 +81,7 @@ def _verify(
         for arrays in (given_inputs, inputs)
     )
 
-    layers = Layers(compiled.model, compiled.options)
+    layers = Layers(compiled)
     before = _run_all(_stateful(Oracle(given), layers, compiled.options.state), given_samples, "Running the ONNX model")
     after = _run_all(Reference(program).machine.run, samples, "Running the reference")
     comparable = [{y.name: _like(b[y.name], a[y.name], y.spec) for y in program.outputs} for a, b in zip(after, before)]

@@ -19,7 +19,7 @@ def write_conv(w: Writer, op: Conv, node: Node) -> Value:
     if op.is_integer:
         raise NoOperatorError("a convolution that is already lowered to integers")
     weights = filters.weights.transpose(TO_ONNX)
-    is_dense = op.window.is_pointwise and op.groups == 1 and x.shape[1] == 1
+    is_dense = op.window.is_pointwise and op.groups == 1 and x.shape[1] == 1 < op.inputs
     if is_dense:
         weights, source = weights[:, :, 0, 0], w.read(View(x.tensor, x.layout.reshape(x.shape[::2]) or x.layout))
     else:

@@ -18,6 +18,8 @@ from ...ir import Tensor, View
 
 TO_ONNX = (0, 3, 1, 2)
 FROM_ONNX = (0, 2, 3, 1)
+_PLUMBING = {"QuantizeLinear", "DequantizeLinear", "Reshape", "Transpose", "Slice", "Expand"}
+"""Other nodes are named after those of the given model that they stand for."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,9 @@ class Writer:
         return name
 
     def add_many(self, op: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
+        stem = self.origin if self.origin and op not in _PLUMBING else op
         outputs = [self.name(op.lower()) for _ in range(count)]
-        self.nodes.append(helper.make_node(op, inputs, outputs, self.name(self.origin or op), **attributes))
+        self.nodes.append(helper.make_node(op, inputs, outputs, self.name(stem), **attributes))
         return outputs
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
