@@ -159,7 +159,7 @@ def main():
         name = nncc.compile(MODELS / "fashion_int8.onnx").report["inputs"][0]["name"]
         example = Case("fashion_int8", MODELS / "fashion_int8.onnx", {name: samples}, {})
         against_vela([example])
-        mechanisms([example], [Case("fashion_int8, 80% pruned", example.model, example.inputs, {"prune": 0.8})], [])
+        mechanisms([example], [], [])
         return
 
     tiny = list(map(Case.read, sorted(root.glob("tiny/*_int8"))))

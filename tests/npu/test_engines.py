@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nncc_runtime.expr import Input, Lookup, where
 from nncc_runtime.ops import Axis, Fused, Map, Pool, SumPixels, Window
-from nncc_runtime.types import FLOAT32, INT8, INT16, INT32, INT64, TensorType
+from nncc_runtime.types import FLOAT32, INT8, INT16, INT32, INT64, UINT8, TensorType
 from npu import rig
 from support import layers
 
@@ -77,9 +77,12 @@ def test_pools(layer, how, share):
 
 @settings(max_examples=20)
 @given(st.tuples(*[st.integers(1, 9)] * 3), settings_of_runs)
-def test_sums_of_pixels_and_copies(shape, how):
+def test_sums_of_pixels_unsigned_pools_and_copies(shape, how):
     x = rig.sparse(shape, 0.6, zero=-128)
     assert rig.run(SumPixels(), x, **how)
+    assert rig.run(
+        Pool(Window(Axis(shape[0], 2, before=1), Axis(shape[1])), "max", Input(UINT8, 0)), x.view(UINT8), **how
+    )
     assert rig.run(Map(Input(INT32, 0)), x.astype(INT32) << 20, **how)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..formats import Lists
 from ..formats.lists import weight_indices
 from ..ops import Axis, Window
-from ..types import INT8, INT32, Array, lowest
+from ..types import INT32, Array, lowest
 from .bus import Call, totals
 from .commands import Fold, IndexConvolution, IndexPool, Weights
 from .feature_lists import DROPPED, FeatureLists
@@ -115,9 +115,9 @@ def run_pool(call: Call, command: IndexPool) -> Array:
         # A window with fewer listed features than pixels holds a zero, which competes too.
         listed = totals(accumulators, None, len(folded))[places]
         pixels = totals(lists.targets[lists.targets != DROPPED], None, len(folded))[places[:, :, :1]]
-        folded[places] = np.where(listed < pixels, 0, lowest(INT8) - command.zero)
+        folded[places] = np.where(listed < pixels, 0, lowest(source.dtype) - command.zero)
         np.maximum.at(folded, accumulators, lists.value[feature])
-        values = (folded[places] + command.zero).astype(INT8)
+        values = (folded[places] + command.zero).astype(source.dtype)
 
     flow = Values(call, lists.beats, lists.output_pass + 1, rows.start, command.channels)
     flow.leave_accumulators()

@@ -8,7 +8,7 @@ from nncc_runtime.npu import commands
 from nncc_runtime.npu.commands import Command, Fold
 from nncc_runtime.npu.microcode import assemble, disassemble
 from nncc_runtime.ops import Axis, Elementwise, Map, Pool, Transfer, Window
-from nncc_runtime.types import INT8, INT32, ceil_div
+from nncc_runtime.types import INT8, INT32, UINT8, ceil_div, lowest
 
 from ..kernel import Site
 from ..target import Target
@@ -62,10 +62,10 @@ def pool_kernels(site: Site, target: Target) -> list[EngineKernel]:
     else:
         window, band, fold, finish = Window(Axis(rows, rows), Axis(columns, columns)), 0, Fold.ADD, Input(INT32, 0)
         layout = site.output.layout.broadcast((1, 1, channels))
-    zero = op.pad_value if isinstance(op, Pool) and fold == Fold.ADD and window.is_padded else -128
+    zero = op.pad_value if isinstance(op, Pool) and fold == Fold.ADD and window.is_padded else int(lowest(source.dtype))
     capacity = min(hardware.accumulators, hardware.auxiliary_bytes // site.output.dtype.itemsize)
     tiles, program = best_tiles(window, band, channels, capacity, hardware.pes, skew=True), assemble(finish)
-    if source.dtype != INT8 or not tiles or program is None:
+    if source.dtype not in (INT8, UINT8) or not tiles or program is None:
         return []
     inputs = tuple(describe(x, register) for register, x in enumerate(site.inputs, 1))
     result, running = describe(site.output, 0, layout), not isinstance(op, Pool)
