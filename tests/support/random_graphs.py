@@ -199,8 +199,9 @@ class RandomGraph:
         return net.If(net.Less(first, 0.0), **{name: arm.graph(self.inner(arm, x)) for name, arm in arms.items()})
 
     def check_each_layer(self):
-        """onnxruntime is fed our integers, since two correct runs of a quantised model drift apart."""
-        ours = nncc.compile(self.net.model(*self.steps)).run(self.samples)
+        """Gives the outputs. onnxruntime is fed our integers, since a steep layer magnifies a step into many."""
+        ours = nncc.compile(self.net.model(*self.steps, *self.outputs)).run(self.samples)
+        outputs = {name: ours.pop(name) for name in self.outputs}
         model, fed = self.net.model(*self.steps), dict(self.samples)
         for node in model.graph.node:
             if node.name in self.steps.values():
@@ -209,6 +210,7 @@ class RandomGraph:
                 node.input[0] = declared.input(fed[name].shape[1:], self.dtype, name)
                 model.graph.input.extend(declared.inputs)
         assert_close(ours, run_onnxruntime(model, fed), steps=1)
+        return outputs
 
 
 def check_seed(seed, targets=("portable", "cortex-m4")):
@@ -217,10 +219,10 @@ def check_seed(seed, targets=("portable", "cortex-m4")):
     options = {"target": graph.pick(*targets), "optimize": graph.pick("balanced", "speed", "ram", "flash")}
     options["weight_format"] = graph.pick(*["auto"] * 6, "dense", "list", "columns", "rle")
     compiled = nncc.compile(model, **options)
-    reference, expected = compiled.run(samples), run_onnxruntime(model, samples)
+    reference = compiled.run(samples)
     if graph.dtype:
-        graph.check_each_layer()
-        assert_close(reference, expected, share=0.1)
+        # With no layer's result on show, some fuse, and may round the other way.
+        assert_close(reference, graph.check_each_layer(), share=0.05)
     else:
-        assert_close(reference, expected)
+        assert_close(reference, run_onnxruntime(model, samples))
     assert_close(run_c(compiled, samples).outputs, reference, share=1e-6 if graph.dtype else 1e-4)
