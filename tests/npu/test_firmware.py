@@ -11,7 +11,6 @@ from npu import rig
 from support.checks import assert_close, run_c, samples_for
 from support.nets import Net
 
-STACK_BYTES = 320
 STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
 
 
@@ -52,7 +51,9 @@ def tight(model, options):
     """A feature buffer that no plan fits without spilling."""
     with pytest.raises(nncc.NnccError) as refusal:
         nncc.compile(model, target="npu", ram=1, **options)
-    return (int(re.search(r"least that fits is (\d+)", str(refusal.value))[1]) - STACK_BYTES) * 7 // 8
+    least = int(re.search(r"least that fits is (\d+)", str(refusal.value))[1])
+    arena = nncc.compile(model, target="npu", ram=least, **options).report["arena_bytes"]
+    return max(16, arena * 15 // 16)
 
 
 def test_a_pruned_lstm_stays_in_the_weight_buffer_and_runs_on_the_matrix_engine():
@@ -126,11 +127,4 @@ def test_cases(case):
     assert engines(check_firmware(model, samples, options)) - {"cpu"}
     for allocator in ("auto", "double-ended"):
         options["allocator"] = allocator
-        try:
-            run = check_firmware(model, samples, options, feature_bytes=tight(model, options))
-        except nncc.NnccError as error:
-            # A dense layer needs its whole input at once, so a model of those has nothing that could spill.
-            assert "feature_bytes" in str(error)
-            assert any(name in case.name for name in ("ad_", "dense", "mlp", "lstm")), error
-        else:
-            assert run.program.external_bytes > 0
+        assert check_firmware(model, samples, options, feature_bytes=tight(model, options)).program.external_bytes > 0

@@ -109,6 +109,14 @@ def test_m7_the_next_output_returns_if_it_fits_alone():
     assert labels(spills_too) == ["conv", "store", "load", "conv", "store", "load", "conv"]
 
 
+def test_without_room_for_a_tile_the_engine_itself_drains_and_reads_external_memory():
+    run = rig.compile_and_run(rig.chain(8, 32, 1), feature_bytes=PIXELS + 8)
+    assert labels(run) == ["conv", "conv"]
+    assert [layer.outputs[0].memory for layer in run.program.layers] == ["external", "arena"]
+    assert run.auxiliary_bytes == PIXELS * 32
+    assert min(run.stall_auxiliary + run.stall_external, run.layers[1]["stall_external"]) > 0
+
+
 def test_the_default_planner_spills_no_more_than_the_baseline():
     runs = [rig.compile_and_run(rig.chain(8, 32, 28, 4), options=x, feature_bytes=PIXELS * 24) for x in ({}, BASELINE)]
     assert runs[0].external_write_bytes < runs[1].external_write_bytes

@@ -76,7 +76,18 @@ def test_only_an_accelerator_can_be_traced(tmp_path):
 
 def test_explore_writes_a_table_and_a_plot(tmp_path):
     onnx.save(rig.chain(16, 16, 16), model := tmp_path / "net.onnx")
-    nncc_command("explore", model, "--set", "pes=16,64", "--set", "feature_bytes=64,16K", "-o", tmp_path / "sweep.csv")
+    nncc_command(
+        "explore",
+        model,
+        "--set",
+        "pes=16,64",
+        "--set",
+        "feature_bytes=64,16K",
+        "--external-ram",
+        "1K",
+        "-o",
+        tmp_path / "sweep.csv",
+    )
     with (tmp_path / "sweep.csv").open() as file:
         rows = {(row["pes"], row["feature_bytes"]): row for row in csv.DictReader(file)}
     assert float(rows["16", "16384"]["cycles"]) > 2 * float(rows["64", "16384"]["cycles"])

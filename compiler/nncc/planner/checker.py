@@ -21,7 +21,12 @@ class InvalidPlanError(AssertionError):
     """A fault in the planner, never in the model."""
 
 
-def check(program: Program) -> None:
+def check(program: Program, tiles: bool = True) -> None:
+    """With `tiles`, only transfers may touch external memory."""
+    for layer in program.layers:
+        places = (*layer.inputs, *layer.outputs)
+        if tiles and not isinstance(layer.op, Transfer) and any(place.memory == "external" for place in places):
+            raise InvalidPlanError(f"{layer.name} reaches into external memory")
     replay = _Replay(program)
     for step in program.steps:
         replay.run(step)
@@ -100,8 +105,6 @@ class _Replay:
             return self._land()
         if rows is not None and not rows:
             raise InvalidPlanError(f"{layer.name} has no band {step.call}")
-        if not isinstance(op, Transfer) and any(x.memory == "external" for x in (*layer.inputs, *layer.outputs)):
-            raise InvalidPlanError(f"{layer.name} reaches into external memory")
 
         reads = [
             (place, op.rows_read(index, rows) if rows and isinstance(op, RowwiseOp) else None)

@@ -6,13 +6,15 @@ it from there, and its own output returns to the arena if it fits there alone.
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nncc.ir import Tensor
 from nncc_runtime.types import round_up
 
 from .packing import Buffer, Overlap
-from .scheduler import Scheduler
+from .scheduler import External, Scheduler
 from .selection import Choice, Selector
+from .stages import Stage
 from .workload import footprint
 
 
@@ -80,3 +82,14 @@ class DoubleEnded(Scheduler):
             ends = (max((stops[j] for j in live if is_high[j] == end), default=0) for end in (False, True))
             height = max(height, sum(ends))
         return [height - stop if high else depth for depth, stop, high in zip(depths, stops, is_high)]
+
+
+class Untiled(DoubleEnded):
+    """For hardware that reaches external memory by itself: layers read and write spilled tensors where they lie."""
+
+    def whole(self, span: range, external: External) -> Stage | None:
+        stage = super().whole(span, frozenset())
+        return stage and replace(stage, external=external)
+
+    def banded(self, span: range, external: External, prefetch: bool) -> list[Stage]:
+        return []

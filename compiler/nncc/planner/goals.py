@@ -8,7 +8,7 @@ from nncc_targets import Target
 
 from .assembly import assemble
 from .checker import check
-from .double_ended import DoubleEnded
+from .double_ended import DoubleEnded, Untiled
 from .lowering import plain_workload, workloads
 from .partition import Partitioner
 from .plan import Plan
@@ -21,12 +21,15 @@ SLACKS = (0, 3, 7, 12, 20)
 """The limits that `--optimize ram` weighs, in percent above the least."""
 
 
-def plan(graph: Graph, target: Target, options: Options) -> Plan:
-    """The best plan for the options' goal and budgets, checked. Raises `NnccError` if a budget cannot be met."""
+def plan(graph: Graph, target: Target, options: Options, *, tiles: bool = True) -> Plan:
+    """The best plan for the options' goal and budgets, checked. Raises `NnccError` if a budget cannot be met.
+
+    Without `tiles`, it is the baseline's, and layers reach into external memory themselves.
+    """
     plain = plain_workload(graph)
     catalogue = Catalogue(target, plain.tasks)
-    search = baseline = Search([DoubleEnded(plain, target.cache_line)], catalogue)
-    if options.allocator == "auto":
+    search = baseline = Search([(DoubleEnded if tiles else Untiled)(plain, target.cache_line)], catalogue)
+    if options.allocator == "auto" and tiles:
         search = Search([Partitioner(workload, target.cache_line) for workload in workloads(graph)], catalogue)
 
     flash = options.flash
@@ -60,7 +63,7 @@ def plan(graph: Graph, target: Target, options: Options) -> Plan:
             f"{needed} bytes spill. Raise either."
         )
     result = assemble(draft.placement, target)
-    check(result.program)
+    check(result.program, tiles)
     return result
 
 

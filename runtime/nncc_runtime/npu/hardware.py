@@ -79,7 +79,7 @@ class Hardware(Record):
             ("version", self.version == VERSION, f"{VERSION}, the only version that this release reads"),
             ("registers_address", self.registers_address not in feature_buffer, "outside the feature buffer"),
             ("feature_address", feature_buffer.stop <= 1 << 32, "low enough for the feature buffer to fit"),
-            ("feature_bytes", self.feature_bytes >= max(64, self.feature_port), "at least 64 and `feature_port`"),
+            ("feature_bytes", self.feature_bytes >= max(16, self.feature_port), "at least 16 and `feature_port`"),
             ("weight_bytes", self.weight_bytes >= max(1024, self.weight_port), "at least 1024 and `weight_port`"),
             ("weight_port", self.weight_port >= max(4, self.external_port), "at least 4 and `external_port`"),
             ("auxiliary_bytes", self.auxiliary_bytes >= max(16, self.external_port), "at least 16 and `external_port`"),

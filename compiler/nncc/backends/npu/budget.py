@@ -20,10 +20,18 @@ def plan_in_feature_buffer(graph: Graph, target: Target, options: Options) -> Pl
         ram = size + planned.stack_bytes
         external = sys.maxsize if options.external_ram is None else options.external_ram
         try:
-            planned = plan(graph, target, replace(options, ram=ram, external_ram=external))
+            planned = _spilling(graph, target, replace(options, ram=ram, external_ram=external))
         except NnccError as error:
             raise NnccError(
                 f"hardware.feature_bytes is {size}, which with a stack of {planned.stack_bytes} bytes acts as "
                 f"--ram {ram}. {error}"
             ) from error
     return planned
+
+
+def _spilling(graph: Graph, target: Target, options: Options) -> Plan:
+    """Tiles are faster, as the engines read an input many times. Where there is no room for one, they do without."""
+    try:
+        return plan(graph, target, options)
+    except NnccError:
+        return plan(graph, target, options, tiles=False)

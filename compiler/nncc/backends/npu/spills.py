@@ -33,7 +33,7 @@ def code_spills(program: Program, commands: dict[int, list[Command]], most_exter
         directory = round_up(size, 4)
         if (
             tensor not in ports
-            and len(moves) == len(uses)
+            and all(index in moves and isinstance(program.layers[index].op, Transfer) for index, _ in uses)
             and same_rows
             and first.dtype == INT8
             and first.layout.size >= rows * SHORTEST_ROW
