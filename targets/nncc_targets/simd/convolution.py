@@ -24,14 +24,20 @@ MOST_UNROLLED_PRODUCTS = 100
 
 def kernels(walk: Walk, target: Target) -> list[Kernel]:
     """The fastest tile and the smallest."""
-    most = 8 if walk.op.outputs <= BLOCK else 6
-    tiles = [SimdTile(walk, target, pixels, BLOCK) for pixels in range(1, min(most, *walk.lines) + 1)]
-    fastest = min(tiles, key=lambda tile: tile.cycles(tile.strips()[-1]))
-    return fastest.kernels() + (tiles[0].kernels() if fastest is not tiles[0] else [])
+    sizes = range(1, min(8 if walk.op.outputs <= BLOCK else 6, *walk.lines) + 1)
+    stagings = [True] if walk.op.is_depthwise or not walk.is_contiguous else [False, *[True] * walk.op.is_integer]
+    found = []
+    for stages in stagings:
+        tiles = [SimdTile(walk, target, pixels, BLOCK, stages) for pixels in sizes]
+        fastest = min(tiles, key=lambda tile: tile.cycles(tile.strips()[-1]))
+        found += fastest.kernels() + (tiles[0].kernels() if fastest is not tiles[0] else [])
+    return found
 
 
 @dataclass(frozen=True)
 class SimdTile(PanelInner):
+    stages: bool
+
     name = "simd"
     depthwise_pass = 128
 
@@ -46,15 +52,27 @@ class SimdTile(PanelInner):
             return self.panels()
         return self.panels(depth=1 if op.is_depthwise else 4, padded=True, input_offset=self.vectors.input_offset)
 
-    @cached_property
+    @property
     def staged(self) -> DType | None:
-        walk = self.walk
-        as_it_lies = walk.is_contiguous and not (walk.op.is_depthwise or self.slack or self.format.input_offset)
-        return None if as_it_lies else walk.x.dtype
+        return self.walk.x.dtype if self.stages else None
+
+    @property
+    def flips(self) -> bool:
+        """Whether the tile adds the format's offset to its input, which staging otherwise does."""
+        return bool(self.format.input_offset) and not self.stages
+
+    @cached_property
+    def _padding(self) -> int:
+        return self.format.taps - int(self.walk.op.filters.weights[0].size)
 
     @property
     def slack(self) -> int:
-        return super().slack + self.format.taps - int(self.walk.op.filters.weights[0].size)
+        return super().slack + self._padding * self.stages
+
+    @property
+    def short_step(self) -> int:
+        """The bytes of the last step, if a whole one would read past the input."""
+        return 0 if self.stages else -self._padding % self.format.depth
 
     @property
     def steps(self) -> int:
@@ -130,14 +148,17 @@ class SimdTile(PanelInner):
 
         def tile(width: int) -> float:
             sums = width * self.granule
-            step = max(LATENCY, sums / 2, (width + self.granule) / 2) + 0.5
+            step = max(LATENCY, (sums + self.granule * self.flips) / 2, (width + self.granule) / 2) + 0.5
             return self.steps * step + sums * (4 if self.walk.op.is_integer else 1.5) + 8
 
         return pixels / self.granule * sum(count * tile(width) for width, count in self._widths) + 10
 
     def code_bytes(self) -> int:
-        each = 10 * self.unroll + (64 if self.walk.op.is_integer else 32)
-        return 160 + 96 * bool(self.staged) + sum(width for width, _ in self._widths) * self.granule * each
+        each = 10 * (self.unroll + bool(self.short_step)) + (64 if self.walk.op.is_integer else 24)
+        return 128 + 96 * self.stages + sum(width for width, _ in self._widths) * self.granule * each
 
     def stack_bytes(self) -> int:
-        return self.target.frame_bytes + 4 * self.vectors.lanes * 2 * MOST_SUMS
+        """Compilers hoist what all tiles of a strip share, and spill it: parameters, and unrolled steps' weights."""
+        shared = self._widths[0][0] * len(self.format.parameters) * (max(self.walk.lines) > self.granule)
+        spilled = shared + (self.unroll + 2 * self.granule) * (self.unroll > 1)
+        return self.target.frame_bytes + 4 * self.vectors.lanes * (spilled + 1)
