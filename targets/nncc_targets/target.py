@@ -51,6 +51,8 @@ class Target:
     """An upper bound on the stack frame of one C function that has no arrays."""
     core: str | None = None
     """None if the code runs on any core."""
+    long_multiply: bool = True
+    """Whether one instruction gives the upper half of a 64-bit product."""
     cache_line: int = 0
     """Of the data cache, in bytes; 0 without one."""
     weight_format: str = field(default="auto", metadata={"setting": False})

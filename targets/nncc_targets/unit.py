@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -58,6 +59,13 @@ class Unit:
             statements = indent(body, 1)
             self.routines.append(f"/* {comment} */\n" * bool(comment) + f"{head}({parameters})\n{{\n{statements}\n}}\n")
         return self._names[key]
+
+    def assembly(self, stem: str, parameters: Sequence[str], lines: Sequence[str], comment: str = "") -> str:
+        """The name of a function that is all assembly. It is naked, as no other way builds at every -O level."""
+        text = "\n".join(f'"{line}\\n"' if line.endswith(":") else f'"    {line}\\n"' for line in lines)
+        declared = ", ".join(f"{parameter} __attribute__((unused))" for parameter in parameters)
+        qualifier = "__attribute__((naked, noinline))"
+        return self.routine(stem, declared, f"__asm__(\n{text});", qualifier=qualifier, comment=comment)
 
     def _fresh(self, stem: str) -> str:
         self._uses[stem] += 1

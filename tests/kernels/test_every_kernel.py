@@ -15,7 +15,7 @@ from nncc_runtime.types import INT8, TensorType
 from support import layers
 from support.sites import Placement, placements, run_every_kernel
 
-pytestmark = pytest.mark.parametrize("target", ["portable", "cortex-m4"])
+pytestmark = pytest.mark.parametrize("target", ["portable", "cortex-m4", "cortex-m0plus", "rv32imc"])
 
 
 def check(target, op, inputs, placement=Placement(), **build):  # noqa: B008

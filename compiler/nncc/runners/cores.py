@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nncc.errors import NnccError
 
@@ -24,10 +24,10 @@ class Timing:
     costs: Mapping[str, Cost]
     """By a pattern for the start of an instruction's text; the first match counts. Anything else takes 1."""
     taken_branch: int
-    cache_lines: int
+    cache_lines: int = 64
     """The instruction cache is fully associative, and evicts its least recently used line."""
-    cache_line_bytes: int
-    cache_miss: int
+    cache_line_bytes: int = 16
+    cache_miss: int = 0
 
     def cost(self, instruction: str) -> Cost:
         return next((cost for pattern, cost in self.costs.items() if re.match(pattern, instruction)), Cost(1))
@@ -92,6 +92,22 @@ THUMB = Architecture(
     gcc="arm-none-eabi-gcc",
 )
 
+RISCV32 = Architecture(
+    unicorn_arch="UC_ARCH_RISCV",
+    unicorn_mode="UC_MODE_RISCV32",
+    unicorn_constants="riscv_const",
+    unicorn_register_prefix="UC_RISCV_REG_",
+    capstone_arch="CS_ARCH_RISCV",
+    capstone_modes=("CS_MODE_RISCV32", "CS_MODE_RISCVC"),
+    argument_registers=("a0", "a1"),
+    stack_register="sp",
+    link_register="ra",
+    pc_register="pc",
+    code_address_tag=0,
+    word_aligned_access=r"c\.[ls]w .*\((?P<base>\w+)\)",
+    gcc="riscv64-unknown-elf-gcc",
+)
+
 CORTEX_M4 = Core(
     name="cortex-m4",
     architecture=THUMB,
@@ -119,7 +135,46 @@ CORTEX_M4 = Core(
     ),
 )
 
-CORES = {core.name: core for core in (CORTEX_M4,)}
+# These two have no timing of their own. The Cortex-M7 issues two instructions at once, so it takes fewer cycles.
+CORTEX_M7 = replace(
+    CORTEX_M4,
+    name="cortex-m7",
+    unicorn_model="UC_CPU_ARM_CORTEX_M7",
+    gcc_flags=("-mcpu=cortex-m7", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"),
+    zig_cpu="cortex_m7+fp_armv8d16sp",
+)
+CORTEX_M33 = replace(
+    CORTEX_M4,
+    name="cortex-m33",
+    unicorn_model="UC_CPU_ARM_CORTEX_M33",
+    gcc_flags=("-mcpu=cortex-m33", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"),
+    zig_cpu="cortex_m33+dsp+fp_armv8d16sp",
+)
+
+CORTEX_M0PLUS = Core(
+    name="cortex-m0plus",
+    architecture=THUMB,
+    unicorn_model="UC_CPU_ARM_CORTEX_M0",
+    gcc_flags=("-mcpu=cortex-m0plus", "-mthumb"),
+    zig_cpu="cortex_m0plus",
+    zig_target="thumb-freestanding-eabi",
+    zig_libm_target="thumb-linux-musleabi",
+    timing=Timing({"ldm|stm|push|pop": Cost(1, per_word=1), "ldr|str": Cost(2)}, taken_branch=1),
+)
+
+RV32IMC = Core(
+    name="rv32imc",
+    architecture=RISCV32,
+    unicorn_model="UC_CPU_RISCV32_SIFIVE_E31",
+    # Toolchains ship no libraries for plain rv32imc, and nothing here is atomic.
+    gcc_flags=("-march=rv32imac", "-mabi=ilp32", "--specs=picolibc.specs"),
+    zig_cpu="generic_rv32+m+c",
+    zig_target="riscv32-freestanding-none",
+    zig_libm_target="riscv32-linux-musl",
+    timing=Timing({"div|rem": Cost(34)}, taken_branch=1),  # a plain pipeline, not any one core
+)
+
+CORES = {core.name: core for core in (CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, CORTEX_M33, RV32IMC)}
 
 
 def core_named(name: str | None) -> Core:

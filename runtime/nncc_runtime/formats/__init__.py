@@ -2,6 +2,7 @@
 
 from .base import FilterFormat, PackedFilters, with_packed_filters
 from .blocked import Blocked
+from .centred import Centred
 from .columns import Columns
 from .lists import Lists
 from .panels import Panels
@@ -12,6 +13,7 @@ from .winograd import Winograd
 
 __all__ = [
     "Blocked",
+    "Centred",
     "Columns",
     "FilterFormat",
     "Lists",

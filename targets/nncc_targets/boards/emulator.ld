@@ -8,9 +8,9 @@ MEMORY {
 SECTIONS {
     .text : { *(.text .text.*) } > FLASH
     .harness : { KEEP(*(.harness)) } > FLASH
-    .rodata : { *(.rodata .rodata.*) } > FLASH
-    .data : { *(.data .data.*) } > RAM
-    .bss : { *(.bss .bss.* COMMON) } > RAM
+    .rodata : { *(.rodata .rodata.* .srodata .srodata.*) } > FLASH
+    .data : { *(.data .data.* .sdata .sdata.*) } > RAM
+    .bss : { *(.bss .bss.* .sbss .sbss.* COMMON) } > RAM
     .layer_marks 0 : { KEEP(*(.layer_marks)) }
     /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .eh_frame*) }
 }

@@ -1,7 +1,6 @@
 """Writes Thumb-2 routines, and counts their bytes and Cortex-M4 cycles as it goes.
 
-Assembly keeps the hot loops as fast under every compiler and -O level. Each routine is a naked function, since one
-that takes every register cannot be built as inline assembly at -O0.
+Assembly keeps the hot loops as fast under every compiler and -O level.
 """
 
 import re
@@ -102,10 +101,7 @@ class Assembly:
 
     def define(self, unit: Unit, stem: str, parameters: Sequence[str], comment: str = "") -> str:
         """The name of a C function with this body."""
-        text = "\n".join(f'"{line}\\n"' if line.endswith(":") else f'"    {line}\\n"' for line in self.lines)
-        declared = ", ".join(f"{parameter} __attribute__((unused))" for parameter in parameters)
-        body = f'__asm__(".syntax unified\\n"\n{text});'
-        return unit.routine(stem, declared, body, qualifier="__attribute__((naked, noinline))", comment=comment)
+        return unit.assembly(stem, parameters, [".syntax unified", *self.lines], comment)
 
 
 def saved_registers(registers: Sequence[str]) -> list[str]:

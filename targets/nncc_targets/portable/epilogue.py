@@ -9,6 +9,7 @@ from nncc_runtime.types import FLOAT32, INT32, highest, lowest
 
 from ..csyntax import c_number, c_type
 from ..strips import Inner
+from ..target import Target
 from ..unit import Unit
 
 
@@ -37,7 +38,7 @@ class CEpilogue(Inner):
         if op.filters.shift is not None:
             total = f"{_saturating_shift(unit)}({total}, shift[{channel}])"
         if op.filters.multiplier is not None:
-            total = f"{_rounding_multiply(unit)}({total}, multiplier[{channel}]) + {op.zero_point}"
+            total = f"{_rounding_multiply(unit, self.target)}({total}, multiplier[{channel}]) + {op.zero_point}"
         return f"{_clamp(unit, op)}({total})"
 
     @property
@@ -51,8 +52,15 @@ class CEpilogue(Inner):
         return (costs.requantize if op.is_integer else clamps + 3 * self.scaled) + costs.store + costs.load
 
 
-def _rounding_multiply(unit: Unit) -> str:
+def _rounding_multiply(unit: Unit, target: Target) -> str:
     body = "return (int32_t)(((int64_t)sum * multiplier + 0x80000000) >> 32);"
+    if not target.long_multiply:
+        body = """
+            const uint32_t sum_low = (uint16_t)sum, low = (uint16_t)multiplier, high = (uint32_t)multiplier >> 16;
+            const int32_t middle = (sum >> 16) * (int32_t)low + (int32_t)(sum_low * low >> 16);
+            const uint32_t carried = sum_low * high + (uint16_t)middle + 0x8000;
+            return (sum >> 16) * (int32_t)high + (middle >> 16) + (int32_t)(carried >> 16);
+        """
     return unit.routine(
         "requantize", "int32_t sum, int32_t multiplier", body, returns="int32_t", qualifier=unit.macro("INLINE")
     )

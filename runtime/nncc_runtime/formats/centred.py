@@ -1,0 +1,35 @@
+"""Dense int8 filters for kernels that pass over zero activations."""
+
+from dataclasses import dataclass, replace
+
+from ..ops import Filters
+from ..types import INT8, INT32, UINT8, Array
+from .base import FilterFormat
+from .blocked import Blocked
+
+
+@dataclass(frozen=True)
+class Centred(FilterFormat):
+    """`blocked`, with biases for inputs that have had `zero_point` taken off, so that a zero adds nothing."""
+
+    blocked: Blocked
+    zero_point: int
+    unsigned: bool
+    """Whether each weight is stored plus 128."""
+
+    def encode(self, filters: Filters) -> dict[str, Array]:
+        arrays = self.blocked.encode(replace(filters, bias=filters.bias + self._folded(filters)))
+        return arrays | {"weights": arrays["weights"].view(UINT8) ^ 128} if self.unsigned else arrays
+
+    def decode(self, arrays: dict[str, Array]) -> Filters:
+        filters = self.blocked.decode(
+            arrays | {"weights": (arrays["weights"] ^ 128).view(INT8)} if self.unsigned else arrays
+        )
+        return replace(filters, bias=filters.bias - self._folded(filters))
+
+    def nbytes(self, filters: Filters) -> int:
+        return self.blocked.nbytes(filters)
+
+    def _folded(self, filters: Filters) -> Array:
+        folded: Array = self.zero_point * filters.weights.sum(axis=(1, 2, 3), dtype=INT32)
+        return folded
