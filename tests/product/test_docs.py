@@ -44,6 +44,12 @@ def test_the_commands_run(page, tmp_path, models):
     run(sys.executable, "-c", script, cwd=tmp_path)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", text_of(page)))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
 def test_every_command_and_option_is_documented():
     options = [x for name in ("compile", "run", "verify") for x in main.commands[name].params]
     words = [

@@ -127,6 +127,16 @@ def test_accuracy_is_shown_before_and_after(models):
     assert lossless.before == lossy.accuracy.before > lossy.accuracy.after
 
 
+def test_a_quantised_loop_may_drift_but_its_c_may_not():
+    net = Net()
+    x, gain = net.input([12, 1, 8]), net.input([1], name="gain")
+    states = net.GRU(net.Mul(x, gain), net.normal(1, 48, 8), net.normal(1, 48, 16), hidden_size=16)
+    model, data = net.model(net.MatMul(states, net.normal(16, 4))), {x: net.normal(8, 12, 1, 8)}
+    result = nncc.verify(model, data=data, quantize="int8", calibration=data, const={"gain": 2})
+    assert result.passed, result.mismatch
+    assert [x.onnx.allowed_error for x in result.layers if x.onnx].count(np.inf) == 1
+
+
 def test_labels_must_fit():
     with pytest.raises(nncc.NnccError, match="each of the 3 samples"):
         nncc.verify(small_model(), data={"x": np.zeros((3, 4)), "y": np.zeros(2)}, on="reference")

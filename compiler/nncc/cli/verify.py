@@ -51,7 +51,8 @@ def _print(result: "Verification") -> None:
     for layer in result.layers:
         passed = all(x.passed for x in (layer.onnx, layer.c) if x)
         c_error = f"{layer.c.largest_error:.3g}" if layer.c else "-"
-        rows.append((layer.name, *_cells(layer.onnx), c_error, "ok" if passed else "DIFFERS"))
+        verdict = "may drift" if layer.onnx and layer.onnx.allowed_error == math.inf else "ok"
+        rows.append((layer.name, *_cells(layer.onnx), c_error, verdict if passed else "DIFFERS"))
     print_table(("layer", "largest error", "SNR, dB", "cosine", "C's error", ""), rows)
     click.echo("\nEnd to end against ONNX, where rounding adds up\n")
     rows_by_output = [(repr(name), *_cells(x)) for name, x in result.outputs.items()]
@@ -60,7 +61,7 @@ def _print(result: "Verification") -> None:
         click.echo(f"\nTop-1 on {accuracy.samples:,} samples: {accuracy.before:.2%} before, {accuracy.after:.2%} after")
     if result.passed:
         where = "The C was not run." if result.on == "reference" else f"The C ran on the {result.on}."
-        click.echo(f"\nPASS: every layer agrees. {where}")
+        click.echo(f"\nPASS: no layer differs. {where}")
 
 
 def _cells(x: "Difference | None") -> tuple[str, str, str]:

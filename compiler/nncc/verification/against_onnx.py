@@ -5,10 +5,14 @@ so each is held to one step. The later stages change no result, which the output
 """
 
 import copy
+import math
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from nncc_runtime.types import Array
 
@@ -16,30 +20,28 @@ from .. import passes, progress
 from ..api import Compiled
 from ..compress.gates import find_gates
 from ..frontend import lower
+from ..frontend.limits import all_nodes, function_key, local_functions
 from ..frontend.ordering import names_read, needed_nodes, node_name
 from ..ir.interpreter import interpret, trace
-from ..options import Options
 from .oracle import CutOracle
 from .results import Difference, Tally
 
 Sample = Mapping[str, Array]
+_QUANTIZING = re.compile("QuantizeLinear|DynamicQuantize|QLinear|QGemm")
 
 
 class Layers:
     """A model's layers, with no memory plan."""
 
     def __init__(self, compiled: Compiled) -> None:
-        self._model, options = compiled.model, compiled.options
-        given = lower(compiled.given, options)
-        named = given.history.named
-        self.constants = {name: data for name in options.const if (data := named[name].data) is not None}
-        self.first_states = {name: np.zeros(named[name].shape, named[name].dtype) for name in options.state}
-        self._graph = self._computed = lower(self._model, Options(state=options.state)) if options.is_lossy else given
-        if options.quantize:
+        self._model = compiled.model
+        self._nodes = needed_nodes(self._model.graph.node, [y.name for y in self._model.graph.output])
+        self._graph = self._gated = copy.deepcopy(compiled.compressed) or lower(self._model, compiled.options)
+        if compiled.options.quantize:
             # Integer gates are a loss that --quantize allows, and which the ONNX model does not state.
-            self._computed = copy.deepcopy(self._graph)
-            find_gates(self._computed)
-            passes.optimize(self._computed, until="dead channels")
+            self._gated = copy.deepcopy(self._graph)
+            find_gates(self._gated)
+            passes.optimize(self._gated, until="dead channels")
         passes.optimize(self._graph, until="dead channels")
 
     def compare(self, samples: Sequence[Sample]) -> tuple[dict[str, Difference], list[Sample]]:
@@ -55,17 +57,39 @@ class Layers:
                 oracle = oracle or CutOracle(self._model, values)
                 for name, expected in oracle.run(values).items():
                     tallies[name].add(values[name], expected)
-                results = interpret(self._computed, arguments)
+                results = interpret(self._gated, arguments)
                 outputs.append({y.name: result for y, result in zip(graph.outputs, results)})
                 states = results[len(graph.outputs) :]
                 advance()
-        return {name: tally.difference for name, tally in tallies.items()}, outputs
+        differences = {name: tally.difference for name, tally in tallies.items()}
+        for name in self._drifting(tallies) & tallies.keys():
+            differences[name] = replace(differences[name], allowed_error=math.inf)
+        return differences, outputs
+
+    def _drifting(self, cuts: Collection[str]) -> set[str]:
+        """The values with quantisations before them that cannot be cut at: those inside loops and functions."""
+        functions = local_functions(self._model)
+
+        def quantizes(nodes: Iterable[onnx.NodeProto]) -> bool:
+            return any(
+                _QUANTIZING.match(node.op_type)
+                or ((body := functions.get(function_key(node))) and quantizes(body.node))
+                for node in all_nodes(nodes)
+            )
+
+        drifting: set[str] = set()
+        for node in self._nodes:
+            inside = quantizes([node]) and not _QUANTIZING.match(node.op_type)
+            inherits = any(name in drifting and name not in cuts for name in names_read(node))
+            if inside or inherits or node.op_type == "DynamicQuantizeLSTM":
+                drifting.update(node.output)
+        return drifting
 
     def owners(self, layers: Sequence[Sequence[str]]) -> dict[str, int]:
         """For each value, which of these layers, given as their ONNX nodes, computes it or what it is a view of."""
         by_node = {node: index for index, nodes in enumerate(layers) for node in nodes}
         owners: dict[str, int] = {}
-        for node in needed_nodes(self._model.graph.node, [y.name for y in self._model.graph.output]):
+        for node in self._nodes:
             inherited = max((owners.get(name, 0) for name in names_read(node)), default=0)
             owners.update(dict.fromkeys(node.output, by_node.get(node_name(node), inherited)))
         return owners

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -19,9 +19,9 @@ from .. import progress, runners
 from ..api import Compiled, Model, compile
 from ..errors import NnccError
 from ..frontend import load_model
-from ..frontend.interface import declared_inputs
+from ..frontend.interface import bind_inputs, declared_inputs
 from ..frontend.protos import element_type
-from ..options import Data
+from ..options import Data, Options
 from .against_c import compare_with_c
 from .against_onnx import Layers, Sample
 from .oracle import Oracle
@@ -81,12 +81,12 @@ def _verify(
         for arrays in (given_inputs, inputs)
     )
 
-    layers = Layers(compiled)
-    before = _run_all(_stateful(Oracle(given), layers, compiled.options.state), given_samples, "Running the ONNX model")
+    before = _run_all(_with_hidden_inputs(given, compiled.options), given_samples, "Running the ONNX model")
     after = _run_all(Reference(program).machine.run, samples, "Running the reference")
     comparable = [{y.name: _like(b[y.name], a[y.name], y.spec) for y in program.outputs} for a, b in zip(after, before)]
     accuracy = None if labels is None else _accuracy(before, comparable, labels, program.outputs[0].name)
 
+    layers = Layers(compiled)
     values, unplanned = layers.compare(samples[:count])
     owners = layers.owners([() if isinstance(x.op, Transfer) else x.onnx_nodes for x in program.layers])
     by_layer = defaultdict(list)
@@ -123,9 +123,14 @@ def _verify(
     return Verification(on, count, checks, _differences(comparable, before), accuracy, next(mismatches, None))
 
 
-def _stateful(oracle: Oracle, layers: Layers, feedback: Mapping[str, str]) -> Callable[[Sample], Sample]:
+def _with_hidden_inputs(model: onnx.ModelProto, options: Options) -> Callable[[Sample], Sample]:
     """Gives the ONNX model what --const and --state took out of its interface."""
-    hidden = layers.constants | layers.first_states
+    oracle, feedback = Oracle(model), options.state
+    hidden = {
+        name: np.zeros(x.shape, x.dtype) if x.data is None else x.data
+        for name, x in bind_inputs(model.graph, options).items()
+        if name in options.const or name in feedback
+    }
 
     def run(sample: Sample) -> Sample:
         outputs = oracle.run({**sample, **hidden})

@@ -19,6 +19,7 @@ class Difference:
 
     largest_error: float
     allowed_error: float
+    """Infinite where drift cannot be told from a fault: after a loop that quantises."""
     snr_db: float
     cosine: float
 
@@ -77,7 +78,7 @@ class LayerCheck:
     name: str
     onnx_nodes: tuple[str, ...]
     onnx: Difference | None
-    """Against the ONNX model. None if its result is no value of that model, or is meant to differ."""
+    """Against the ONNX model. None if its result is no value of that model."""
     c: Difference | None
     """The C against the reference. None if the C was not run."""
 

@@ -8,7 +8,8 @@ import onnx
 from onnx import helper
 
 from ...errors import NnccError
-from ...ir import Graph
+from ...ir import Graph, View
+from ...ir.history import History
 from ...version import __version__
 from .operations import write_graph
 from .writer import Writer
@@ -19,13 +20,18 @@ IR_VERSION = 10
 
 
 def export(graph: Graph, feedback: Mapping[str, str]) -> onnx.ModelProto:
-    """A state is an input and an output again, under the names that `feedback` pairs."""
+    """A state is an input and an output again, under the names that `feedback` pairs.
+
+    From then on, the graph's history knows its tensors by their names in this model.
+    """
     inputs = [x.name for x in graph.inputs] + [state.name for state in graph.states]
     outputs = [y.name for y in graph.outputs] + [feedback[state.name] for state in graph.states]
     arguments = [x.view for x in graph.inputs] + [state.current.view for state in graph.states]
     writer = Writer({*inputs, *outputs}, [])
     proto = write_graph(writer, graph, dict(zip(inputs, arguments)), dict(zip(outputs, graph.results)))
     proto.initializer.extend(writer.initializers)
+    named = {value.name: View(tensor, value.window) for tensor, value in writer.values.items()}
+    graph.history = History(named | dict(zip(inputs, arguments)) | dict(zip(outputs, graph.results)))
     opsets = [helper.make_opsetid("", OPSET)]
     return helper.make_model(
         proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="nncc", producer_version=__version__

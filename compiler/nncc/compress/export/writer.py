@@ -36,6 +36,11 @@ class Value:
         """Where it has each element of the tensor."""
         return Layout.dense(self.shape).transpose(FROM_ONNX) if self.is_image else Layout.dense(self.shape)
 
+    @property
+    def window(self) -> Layout:
+        """Where the tensor has each element of this value."""
+        return Layout.dense(self.stored.shape).transpose(TO_ONNX) if self.is_image else Layout.dense(self.shape)
+
 
 @dataclass
 class Writer:
