@@ -75,6 +75,13 @@ def test_a_model_with_nothing_to_prune_is_refused(how, cause):
         nncc.compile(net.model(net.Relu(net.input([4]))), prune=how)
 
 
+def test_plain_integer_products_are_refused_by_name():
+    net = Net()
+    model = net.model(net.MatMulInteger(net.input([1, 4], np.uint8), np.ones((4, 4), np.int8), np.uint8(3)))
+    with pytest.raises(NnccError, match="--prune: 'MatMulInteger0'"):
+        nncc.compile(model, prune=0.5)
+
+
 def compile_command(*arguments):
     return CliRunner().invoke(main, ["compile", *map(str, arguments)])
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nncc_runtime.ops import Conv
 
-from ..errors import NnccError
+from ..errors import NnccError, UnsupportedError
 from ..ir import Graph, Node
 from ..passes.dead_channels import channel_families
 from .batches import MOST_BYTES, layer_inputs, live_bytes
@@ -41,6 +41,13 @@ def prune(graph: Graph, request: Request, data: Calibration | None) -> None:
 
 
 def _jobs(graph: Graph, request: Request) -> list[Job]:
+    for node in graph.all_nodes():
+        # The terms for its input's zero point were summed from the weights, and lie elsewhere in the graph.
+        if isinstance(node.op, Conv) and node.op.is_integer:
+            raise UnsupportedError(
+                f"--prune: {', '.join(map(repr, node.origins))} multiplies plain integers, as dynamic quantisation "
+                "does, and cannot be pruned. Prune the float model, or one in the QDQ form."
+            )
     if request.pattern:
         jobs = [Job([node], request.pattern) for node in graph.all_nodes() if isinstance(node.op, Conv)]
         complaint = "the model has no convolution, dense or recurrent layer with constant weights"

@@ -16,7 +16,7 @@ _OPERATORS = {name: name.title() for name in _SAME.split()} | {"less_equal": "Le
 
 
 class NoOperatorError(Exception):
-    """ONNX has no operator for what the message names."""
+    """The message names what cannot be written."""
 
 
 def write_expression(w: Writer, expr: Expr, given: Mapping[Expr, str]) -> str:

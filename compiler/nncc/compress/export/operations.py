@@ -42,8 +42,8 @@ def write_graph(w: Writer, graph: Graph, inputs: Mapping[str, View], outputs: Ma
             w.values.update(zip(node.outputs, _write(w, node)))
         except NoOperatorError as error:
             raise UnsupportedError(
-                f"the quantised or pruned model cannot be written as ONNX, which has no operator for {error} "
-                f"(from {', '.join(map(repr, node.origins))}). Compile it without --save-onnx."
+                f"the quantised or pruned model cannot be written as ONNX: nncc has no ONNX form for {error} "
+                f"(from {', '.join(map(repr, node.origins))}). It compiles, but --save-onnx and verify cannot take it."
             ) from error
     for name, y in outputs.items():
         if name not in inputs:
