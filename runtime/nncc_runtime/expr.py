@@ -1,5 +1,6 @@
 """Scalar expressions: what a map computes for each element."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,8 @@ from .scalars import SCALARS, convert
 from .types import BOOL, Array, DType
 
 Term = Union["Expr", float]
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "shift_right": ">>"}
 
 DEFINITIONS: dict[tuple[str, DType], "Expr"] = {}
 """The scalar functions that are built from simpler ones, by name and type. `functions` fills it."""
@@ -112,6 +115,23 @@ class Expr(Record):
     def substitute(self, inputs: Sequence["Expr"]) -> "Expr":
         return self.rewrite(lambda e: inputs[e.index] if isinstance(e, Input) else e)
 
+    def spelled(self, operands: Sequence[str]) -> str:
+        """As text, given that of its operands."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        """A part that is used twice is written once, as `t0 = ...`, ahead of the rest."""
+        parts = list(dict.fromkeys(self.walk()))
+        uses = Counter(operand for part in parts for operand in part.operands)
+        texts: dict[Expr, str] = {}
+        named: list[str] = []
+        for part in parts:
+            texts[part] = part.spelled([texts[operand] for operand in part.operands])
+            if part.operands and uses[part] > 1:
+                named.append(f"t{len(named)} = {_bare(texts[part])}")
+                texts[part] = f"t{len(named) - 1}"
+        return ", ".join([*named, _bare(texts[self])])
+
     def evaluate(self, inputs: Sequence[Array]) -> Array:
         values: dict[int, Array] = {}
         with np.errstate(all="ignore"):
@@ -146,7 +166,7 @@ class Input(Expr):
     def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
         return inputs[self.index]
 
-    def __str__(self) -> str:
+    def spelled(self, operands: Sequence[str]) -> str:
         return f"${self.index}"
 
 
@@ -157,7 +177,7 @@ class Literal(Expr):
     def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
         return np.array(self.value, self.dtype)
 
-    def __str__(self) -> str:
+    def spelled(self, operands: Sequence[str]) -> str:
         return str(self.dtype.type(self.value))
 
 
@@ -186,9 +206,10 @@ class Apply(Expr):
         values = np.asarray(SCALARS[self.function].meaning(*operands))
         return values.view(self.dtype) if self.function == "bitcast" else convert(values, self.dtype)
 
-    def __str__(self) -> str:
-        name = self.dtype if self.function == "cast" else self.function
-        return f"{name}({', '.join(map(str, self.arguments))})"
+    def spelled(self, operands: Sequence[str]) -> str:
+        if self.function in _INFIX:
+            return f"({f' {_INFIX[self.function]} '.join(operands)})"
+        return f"{self.dtype if self.function == 'cast' else self.function}({', '.join(map(_bare, operands))})"
 
 
 @dataclass(frozen=True)
@@ -208,8 +229,13 @@ class Lookup(Expr):
     def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
         return np.asarray(np.array(self.table, self.dtype)[operands[0].astype(np.uint8)])
 
-    def __str__(self) -> str:
-        return f"table({self.key})"
+    def spelled(self, operands: Sequence[str]) -> str:
+        return f"table({_bare(operands[0])})"
+
+
+def _bare(text: str) -> str:
+    """Only an infix expression starts with a bracket."""
+    return text[1:-1] if text.startswith("(") else text
 
 
 def literal(value: float | Array, dtype: DType) -> Literal:

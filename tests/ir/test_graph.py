@@ -22,7 +22,7 @@ def test_a_graph_prints_verifies_and_runs(graph):
     verify(graph)
     assert format_graph(graph).splitlines() == [
         '%0: float32[2,3] = input "x"',
-        "%1: float32[2,3] = mul(%0) mul($0, 2.0)",
+        "%1: float32[2,3] = mul(%0) $0 * 2.0",
         "%2: float32[3,2] = copy(%1[3:1,2:3])",
         'output "y": float32[3,2] = %2',
     ]

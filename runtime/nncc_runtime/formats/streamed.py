@@ -16,7 +16,8 @@ class Streamed(FilterFormat):
     """Each group's filters go in blocks of `block`, the last maybe narrower: biases, then weights, then multipliers.
 
     A little-endian word of weights holds consecutive entries of `order` for `lanes` filters, the filters innermost.
-    A block has one such word for each `lanes` of its filters before it goes on along `order`.
+    A block has one such word for each `lanes` of its filters before it goes on along `order`. Filters with
+    shifts are stored `unshifted`.
     """
 
     shape: Shape
@@ -31,7 +32,8 @@ class Streamed(FilterFormat):
     has_multipliers: bool = True
 
     def encode(self, filters: Filters) -> dict[str, Array]:
-        count = len(filters.weights)
+        assert filters.unshifted
+        filters, count = filters.unshifted, len(filters.weights)
         flat = np.pad(filters.weights.reshape(count, -1), ((0, 0), (0, 1)))
         weights = flat[:, self.order].astype(INT16).reshape(self.groups, count // self.groups, -1)
         bias = filters.bias.reshape(self.groups, -1).copy()

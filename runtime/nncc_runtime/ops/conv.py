@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..records import Record
-from ..types import FLOAT32, INT8, INT32, Array, DType, TensorType, highest, lowest
+from ..types import FLOAT32, INT8, INT16, INT32, Array, DType, TensorType, highest, lowest
 from .base import RowwiseOp, require
 from .window import Window
 
@@ -59,6 +59,17 @@ class Filters(Record):
             return False
         steps = np.rint(self.weights / self.scale[:, None, None, None])
         return bool(steps.min() >= lowest(INT8) and steps.max() <= highest(INT8))
+
+    @cached_property
+    def unshifted(self) -> "Filters | None":
+        """Filters with the same results and no `shift`, which has gone into wider weights; None if it does not fit."""
+        if self.shift is None:
+            return self
+        weights = self.weights.astype(np.int64) << self.shift[:, None, None, None]
+        largest_sums = (np.abs(self.bias, dtype=np.float64) + 128 * self.magnitudes) * 2.0**self.shift
+        if np.abs(weights).max() > highest(INT16) or largest_sums.max() > highest(INT32):
+            return None
+        return Filters(weights.astype(INT16), self.bias << self.shift, self.multiplier)
 
     @cached_property
     def least_weights(self) -> Array:

@@ -1,5 +1,7 @@
 """Kernels on the DSP instructions of the Cortex-M4, M7 and M33."""
 
+from dataclasses import replace
+
 from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, SumPixels
 
 from ..kernel import Kernel, Site
@@ -20,6 +22,9 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
         case Conv(is_integer=True, filters=Filters(shift=None)):
             walk = Walk(site)
             return matrix.kernels(walk, target) + winograd.kernels(site, target) + sparse.kernels(walk, target)
+        case Conv(is_integer=True, filters=Filters(unshifted=Filters() as filters)) as op:
+            walk = Walk(replace(site, op=replace(op, filters=filters)))
+            return (depthwise.kernels if op.is_depthwise else matrix.kernels)(walk, target)
         case QuantizedAdd():
             return add.kernels(site, target)
         case Pool():
