@@ -122,7 +122,8 @@ def chart(results):
     bottom = 32 + 58 * len(results[HEADLINE])
     marks.append(f'<path d="M{left + unit} 26V{bottom}" stroke="#222" stroke-dasharray="4"/>')
     marks.append(f'<text x="{left + unit}" y="{bottom + 14}" text-anchor="middle">CMSIS-NN</text>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{bottom + 24}" font-family="sans-serif" font-size="13">'
+    size = f'width="660" height="{bottom + 24}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     return "\n".join([head, '<rect width="100%" height="100%" fill="#fff"/>', *marks, "</svg>\n"])
 
 

@@ -47,3 +47,9 @@ def test_portable(case, tmp_path):
 @pytest.mark.cases("tiny/*", "layers/*", "edges/*")
 def test_cortex_m4(case, tmp_path):
     check_case(case, "cortex-m4", tmp_path)
+
+
+@pytest.mark.cases("edges/*")
+@pytest.mark.parametrize("target", ["cortex-m0plus", "rv32imc"])
+def test_scalar_cores(case, target, tmp_path):
+    check_case(case, target, tmp_path)

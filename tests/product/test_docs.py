@@ -39,7 +39,7 @@ def test_the_commands_run(page, tmp_path, models):
         elif language == "python":
             script += code
         elif language == "sh":
-            lines = [line for line in code.replace("\\\n", "").splitlines() if not UPKEEP.match(line)]
+            lines = [line for line in re.split("\n| && ", code.replace("\\\n", "")) if not UPKEEP.match(line)]
             run("sh", "-exc", "\n".join(lines), cwd=tmp_path, env=os.environ | {"PATH": path})
     run(sys.executable, "-c", script, cwd=tmp_path)
 
