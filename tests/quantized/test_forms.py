@@ -111,6 +111,16 @@ def test_a_16_bit_convolution_runs_in_integers(window, dtype, zero, groups):
     assert_close(compiled.run(samples), run_onnxruntime(model, samples), steps=1)
 
 
+def test_a_float_bias_may_be_finer_than_the_sums():
+    net = Net()
+    x = net.dequantize(net.input([8, 1], np.int8), 0.125, 0)
+    y = net.Gemm(x, net.weights(np.int8([[1, -2]]), [0.08, 0.06], axis=1), np.float32([0.0152, -0.0111]))
+    model = net.model(net.quantize(y, 0.0008, 0))
+    compiled = nncc.compile(model)
+    assert not float_layers(compiled)
+    check(compiled, model, {"x0": np.arange(-4, 4, dtype=np.int8).reshape(1, 8, 1)})
+
+
 def weight_forms(net, depth, width):
     """Each form of a [depth, width] matrix, and the bits a weight that it may take, scales included."""
 

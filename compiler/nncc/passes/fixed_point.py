@@ -14,6 +14,8 @@ LARGEST_SHIFT = 22
 """A sum that saturates when shifted by this much is still far outside int8 when scaled."""
 FRACTION_BITS = 12
 LONGEST_SOFTMAX = 1 << 16
+MOST_BIAS_ERROR = 1 / 8
+"""In steps of the result."""
 MOST_TIES = 1 / 64
 """Where a larger share of sums fall exactly between two steps, rounding them all up would be a bias."""
 
@@ -33,7 +35,12 @@ def integer_conv(conv: Conv, x: Quantization, y: Quantization | None) -> Conv | 
         shift = np.maximum(0, np.frexp(real * (1 + 2**-31))[1] + 1)
         multiplier = np.rint(np.ldexp(real, 32 - shift))
         # A huge bias would magnify a tiny multiplier's rounding, so it is fitted to the multiplier as rounded.
-        bias = np.rint(filters.bias / y.scale / np.ldexp(np.maximum(multiplier, 1), shift - 32)) * (multiplier > 0)
+        step = np.ldexp(np.maximum(multiplier, 1), shift - 32)
+        bias = np.rint(filters.bias / y.scale / step) * (multiplier > 0)
+        # Where a unit of the sum is several steps of the result, a float bias may lie between two units.
+        missed = np.abs(bias * step - filters.bias / y.scale) - np.abs(bias * step) * 2**-22
+        if (missed[multiplier > 0] > MOST_BIAS_ERROR).any():
+            return None
         if shift.max() > LARGEST_SHIFT or (np.abs(filters.bias / y.scale)[multiplier == 0] >= 0.5).any():
             return None
     bias = bias - x.zero_point * steps.sum(axis=(1, 2, 3))
