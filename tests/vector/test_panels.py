@@ -17,7 +17,8 @@ from support import layers
 def test_round_trip(layer, data, details):
     conv, filters = layer[0], layer[0].filters
     span, offset = data.draw(st.integers(1, conv.outputs)), data.draw(st.sampled_from([0, 128])) * conv.is_integer
-    panels = Panels(filters.weights.shape, filters.weights.dtype, parameters_of(conv), span, *details, offset)
+    trimmed = not details[3] and details[1] * filters.weights.itemsize == 4 and details[2]
+    panels = Panels(filters.weights.shape, filters.weights.dtype, parameters_of(conv), span, *details, offset, trimmed)
     arrays = panels.encode(filters)
     assert arrays["weights"].nbytes == panels.nbytes(filters)
     for name in ("weights", *parameters_of(conv)):

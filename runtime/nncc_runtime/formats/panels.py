@@ -32,6 +32,9 @@ class Panels(FilterFormat):
     """Whether a panel's parameters have those of its even filters before those of the odd ones."""
     input_offset: int = 0
     """What the kernel adds to its input. The stored bias takes it out again, modulo 2**32."""
+    trimmed: bool = False
+    """Whether the filters of zeros are left out, which needs steps of whole words. Loads then run on into other
+    filters, and at the end into one word of zeros for each filter left out of a panel."""
 
     @property
     def taps(self) -> int:
@@ -44,10 +47,10 @@ class Panels(FilterFormat):
 
     @property
     def span_bytes(self) -> int:
-        return ceil_div(self.span, self.block) * self.panel_bytes
+        return (self.span if self.trimmed else round_up(self.span, self.block)) * self.panel_bytes // self.block
 
     def nbytes(self, filters: Filters) -> int:
-        return ceil_div(self.shape[0], self.span) * self.span_bytes
+        return ceil_div(self.shape[0], self.span) * self.span_bytes + self._slack_bytes
 
     def encode(self, filters: Filters) -> dict[str, Array]:
         weights = filters.weights.transpose(0, 2, 1, 3).reshape(self.shape[0], -1)
@@ -63,11 +66,15 @@ class Panels(FilterFormat):
         steps = rest.reshape(len(slots), self.block, self.taps // self.depth, self.depth).swapaxes(1, 2)
         pieces = [first, steps, *(by_panel(part)[:, self._lanes] for part in parts.values())]
         rows = [np.ascontiguousarray(piece).ravel().view(np.uint8).reshape(len(slots), -1) for piece in pieces]
-        return {"weights": np.hstack(rows).ravel().view(FLOAT32 if self.dtype == FLOAT32 else UINT32)}
+        stream = np.pad(np.hstack(rows)[self._stored()], (0, self._slack_bytes))
+        return {"weights": stream.view(FLOAT32 if self.dtype == FLOAT32 else UINT32)}
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
         count, rows, columns, channels = self.shape
-        panels = arrays["weights"].view(self.dtype).reshape(-1, self.panel_bytes // self.dtype.itemsize)
+        stored, stream = self._stored(), arrays["weights"].view(np.uint8)
+        panels = np.zeros(stored.shape, np.uint8)
+        panels[stored] = stream[: stream.size - self._slack_bytes]
+        panels = panels.view(self.dtype)
         first, steps, words = np.split(panels, [self.taps % self.depth * self.block, self.taps * self.block], axis=1)
         steps = steps.reshape(len(panels), -1, self.block, self.depth).swapaxes(1, 2)
         places = np.unique(self._slots(), return_index=True)[1][:count]
@@ -97,6 +104,15 @@ class Panels(FilterFormat):
         count, places = self.shape[0], np.arange(round_up(self.span, self.block))
         starts = np.minimum(np.arange(0, count, self.span), count - self.span)
         return np.where(places < self.span, starts[:, None] + places, count).reshape(-1, self.block)
+
+    @property
+    def _slack_bytes(self) -> int:
+        return -self.span % self.block * 4 * self.trimmed
+
+    def _stored(self) -> Array:
+        """Whether the stream holds each [panel, byte]."""
+        kept = (self._slots() < self.shape[0]) | (not self.trimmed)
+        return np.tile(kept.repeat(4, axis=1), self.panel_bytes // (4 * self.block) + 1)[:, : self.panel_bytes]
 
     def _correction(self, weights: Array) -> Array | int:
         return weights.sum(axis=1, dtype=INT32) * self.input_offset if self.input_offset else 0

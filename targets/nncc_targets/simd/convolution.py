@@ -49,8 +49,9 @@ class SimdTile(PanelInner):
     def format(self) -> Panels:
         op = self.walk.op
         if not op.is_integer:
-            return self.panels()
-        return self.panels(depth=1 if op.is_depthwise else 4, padded=True, input_offset=self.vectors.input_offset)
+            return self.panels(trimmed=not op.is_depthwise)
+        depth, offset = 1 if op.is_depthwise else 4, self.vectors.input_offset
+        return self.panels(depth=depth, padded=True, input_offset=offset, trimmed=not op.is_depthwise)
 
     @property
     def staged(self) -> DType | None:
