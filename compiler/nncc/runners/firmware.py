@@ -1,5 +1,6 @@
 """Cross-builds a compiled folder for the emulated board, and reads the image."""
 
+import re
 import shutil
 import struct
 import tempfile
@@ -11,8 +12,10 @@ from nncc.errors import NnccError
 from nncc.runners.cores import Core
 from nncc.runners.folder import CompiledFolder
 from nncc.runners.toolchain import BOARDS, ZIG_CC, Builder, require_extra
+from nncc_targets.portable.scalars import LIBRARY
 
 _MARK_BYTES = 2
+_LIBRARY_CALL = re.compile(rf"\b({'|'.join(LIBRARY.values())})f?\(".encode())
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def cross_compiler(model: CompiledFolder, core: Core, compiler: str) -> tuple[li
     # Zig's defaults spend a register on a frame pointer, and drop the symbols at -Os.
     command = [*ZIG_CC, f"-mcpu={core.zig_cpu}", "-fomit-frame-pointer", "-fno-stack-protector", "-fno-pic", "-g"]
     # Zig takes half a minute to build its C library the first time, so only those who need it wait.
-    if core.zig_libm_target and any(b"<math.h>" in file.read_bytes() for file in model.c_files):
+    if core.zig_libm_target and any(_LIBRARY_CALL.search(file.read_bytes()) for file in model.c_files):
         return [*command, "-target", core.zig_libm_target], ["-static"]
     return [*command, "-target", core.zig_target], ["-isystem", str(BOARDS / "include"), "-fbuiltin"]
 

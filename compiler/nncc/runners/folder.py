@@ -72,8 +72,8 @@ class CompiledFolder:
         for port, array in zip(self.inputs, arrays):
             if array.dtype != port.type.dtype or array.ndim == 0 or array.shape[1:] != port.type.shape:
                 raise NnccError(
-                    f"Input {port.name!r} must hold samples of {port.type} along a leading axis, "
-                    f"but is {array.dtype} {list(array.shape)}."
+                    f"Input {port.name!r} must hold samples of {port.type.dtype} {list(port.type.shape)} "
+                    f"along a leading axis, but is {array.dtype} {list(array.shape)}."
                 )
         counts = {name: len(array) for name, array in inputs.items()}
         if len(set(counts.values())) > 1 or 0 in counts.values():

@@ -16,8 +16,8 @@ from ..unit import Unit
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
-_LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "tan", "atan", "pow")}
-_LIBRARY |= {"rem": "fmod", "sqrt": "sqrt"}
+LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "tan", "atan", "pow")}
+LIBRARY |= {"rem": "fmod", "sqrt": "sqrt"}
 """What comes from <math.h>, unless it has a definition."""
 _DIVIDING = ("div", "rem", "sqrt", "quantize")
 _STEPS = {"quantize": 14, "dequantize": 3, "max": 4, "min": 4, "div": 0, "sqrt": 0} | dict.fromkeys(_COMPARISONS, 2)
@@ -129,7 +129,7 @@ def _routines(expr: Expr) -> Iterator[tuple[str, int, int]]:
 
 
 def _from_library(expr: Apply) -> bool:
-    return expr.function in _LIBRARY and expr.dtype.kind == "f" and (expr.function, expr.dtype) != ("sqrt", FLOAT32)
+    return expr.function in LIBRARY and expr.dtype.kind == "f" and (expr.function, expr.dtype) != ("sqrt", FLOAT32)
 
 
 def _in_c_terms(expr: Expr) -> Expr:
@@ -181,7 +181,7 @@ def _value(unit: Unit, expr: Expr, operands: Sequence[str]) -> str:
             operands = [f"{x} / {scale}", zero_point]
     if _from_library(expr) and not expr.definition:
         unit.headers.add("math.h")
-        return f"{_LIBRARY[function]}{'f' * (source == FLOAT32)}({', '.join(operands)})"
+        return f"{LIBRARY[function]}{'f' * (source == FLOAT32)}({', '.join(operands)})"
     return f"{_routine(unit, expr, unsigned)}({', '.join(operands)})"
 
 

@@ -1,4 +1,5 @@
-/* Zig's freestanding targets have no C library, but its compiler runtime defines these. */
+/* Zig's freestanding targets have no C library, but its compiler runtime defines these. Firmware that calls any
+ * function of <math.h> gets musl instead, on the cores that Zig has it for. */
 #ifndef NNCC_BOARD_MATH_H
 #define NNCC_BOARD_MATH_H
 
