@@ -9,7 +9,8 @@ from typing import Union
 import numpy as np
 
 from .records import Record
-from .scalars import SCALARS, convert
+from .scalars import SCALARS
+from .tape import Tape
 from .types import BOOL, Array, DType
 
 Term = Union["Expr", float]
@@ -133,15 +134,27 @@ class Expr(Record):
         return ", ".join([*named, _bare(texts[self])])
 
     def evaluate(self, inputs: Sequence[Array]) -> Array:
-        values: dict[int, Array] = {}
-        with np.errstate(all="ignore"):
-            for step in self._steps:
-                values[id(step)] = step.compute([values[id(operand)] for operand in step.operands], inputs)
-        return values[id(self)]
+        return self._tape.run(inputs)
 
-    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        """Its value, given those of its operands."""
+    def record(self, tape: Tape, operands: Sequence[int]) -> int:
+        """Puts it on the tape, given its operands' registers, and gives its own."""
         raise NotImplementedError
+
+    def record_all(self, tape: Tape, inputs: Sequence[int] = ()) -> int:
+        """With its operands too, and with these registers in place of its inputs."""
+        registers: dict[int, int] = {}
+        for step in self._steps:
+            operands = [registers[id(operand)] for operand in step.operands]
+            registers[id(step)] = (
+                inputs[step.index] if inputs and isinstance(step, Input) else step.record(tape, operands)
+            )
+        return registers[id(self)]
+
+    @cached_property
+    def _tape(self) -> Tape:
+        tape = Tape()
+        tape.result = self.record_all(tape)
+        return tape
 
     @cached_property
     def _steps(self) -> list["Expr"]:
@@ -163,8 +176,8 @@ class Input(Expr):
 
     index: int
 
-    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        return inputs[self.index]
+    def record(self, tape: Tape, operands: Sequence[int]) -> int:
+        return tape.input(self.index)
 
     def spelled(self, operands: Sequence[str]) -> str:
         return f"${self.index}"
@@ -174,8 +187,8 @@ class Input(Expr):
 class Literal(Expr):
     value: float
 
-    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        return np.array(self.value, self.dtype)
+    def record(self, tape: Tape, operands: Sequence[int]) -> int:
+        return tape.constant(np.array(self.value, self.dtype))
 
     def spelled(self, operands: Sequence[str]) -> str:
         return str(self.dtype.type(self.value))
@@ -200,11 +213,12 @@ class Apply(Expr):
         """This function in simpler ones, of an input for its argument."""
         return DEFINITIONS.get((self.function, self.dtype))
 
-    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
+    def record(self, tape: Tape, operands: Sequence[int]) -> int:
         if self.definition:
-            return self.definition.evaluate(operands)
-        values = np.asarray(SCALARS[self.function].meaning(*operands))
-        return values.view(self.dtype) if self.function == "bitcast" else convert(values, self.dtype)
+            return self.definition.record_all(tape, operands)
+        if self.function == "bitcast":
+            return tape.call(_reinterpret, [*operands, tape.constant(np.zeros((), self.dtype))], self.dtype)
+        return tape.call(SCALARS[self.function].meaning, operands, self.dtype)
 
     def spelled(self, operands: Sequence[str]) -> str:
         if self.function in _INFIX:
@@ -226,11 +240,19 @@ class Lookup(Expr):
     def with_operands(self, operands: Sequence[Expr]) -> Expr:
         return Lookup(self.dtype, self.table, operands[0])
 
-    def compute(self, operands: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        return np.asarray(np.array(self.table, self.dtype)[operands[0].astype(np.uint8)])
+    def record(self, tape: Tape, operands: Sequence[int]) -> int:
+        return tape.call(_look_up, [tape.constant(np.array(self.table, self.dtype)), *operands], self.dtype)
 
     def spelled(self, operands: Sequence[str]) -> str:
         return f"table({_bare(operands[0])})"
+
+
+def _reinterpret(x: Array, like: Array) -> Array:
+    return x.view(like.dtype)
+
+
+def _look_up(table: Array, key: Array) -> Array:
+    return table.take(key.astype(np.uint8))
 
 
 def _bare(text: str) -> str:

@@ -59,7 +59,7 @@ class Machine:
         layer = self.program.layers[step.layer]
         # Before and after, as a kernel may use its scratch before it reads and after it writes.
         self._poison_scratch(layer)
-        if layer.band:
+        if isinstance(layer.op, RowwiseOp):
             self._run_rows(layer, layer.rows(step.call))
         else:
             for place, result in zip(layer.outputs, layer.op.evaluate(*map(self.window, layer.inputs))):
@@ -89,7 +89,8 @@ class Machine:
             self.window(output)[...] = result + self.window(output) if rows.start else result
 
     def _poison_scratch(self, layer: Layer) -> None:
-        self.memories["arena"][layer.scratch_address : layer.scratch_address + layer.scratch_bytes] = POISON
+        if layer.scratch_bytes:
+            self.memories["arena"][layer.scratch_address : layer.scratch_address + layer.scratch_bytes] = POISON
 
 
 def _slots(place: Place, rows: range) -> slice | Array:

@@ -1,6 +1,7 @@
 """The program: layers at fixed addresses, and the order to call them in. Every backend reads this alone."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from .data import Spec
@@ -65,12 +66,14 @@ class Layer(Record):
     host_cycles: int = 0
     """In a program with an accelerator, an estimate of the core's time for one call."""
 
-    @property
+    @cached_property
     def row_count(self) -> int:
         assert isinstance(self.op, RowwiseOp)
         return self.op.row_count(*(place.type for place in self.inputs))
 
     def rows(self, call: int) -> range:
+        if not self.band:
+            return range(self.row_count)
         return range(call * self.band, min((call + 1) * self.band, self.row_count))
 
 

@@ -41,6 +41,10 @@ def _power(a: Array, b: Array) -> Array:
     return np.asarray(np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (np.abs(a) == 1)))
 
 
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
 def _quantize(x: Array, scale: Array, zero_point: Array) -> Array:
     """NaN becomes the lowest value."""
     steps = np.rint(x / scale) + zero_point.astype(x.dtype)
@@ -76,7 +80,7 @@ SCALARS: dict[str, Scalar] = {
     "where": Scalar(np.where, result=1),
     "floor": Scalar(np.floor),
     "round": Scalar(np.rint),
-    "sigmoid": Scalar(lambda x: 1 / (1 + np.exp(-x))),
+    "sigmoid": Scalar(_sigmoid),
     "sqrt": Scalar(np.sqrt),
     "exp": Scalar(np.exp),
     "expm1": Scalar(np.expm1),

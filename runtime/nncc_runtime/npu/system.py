@@ -29,7 +29,7 @@ class _Host(Machine):
         layer = self.program.layers[step.layer]
         self.recorder.enter(self._prefix + layer.name, layer.host_cycles)
         if layer.command is not None:
-            self._drive(layer, layer.command, layer.rows(step.call) if layer.band else range(layer.row_count))
+            self._drive(layer, layer.command, layer.rows(step.call))
         elif isinstance(layer.op, ControlOp):
             bodies = [body for body in layer.op.bodies if isinstance(body, Subprogram)]
             runners = [body.runner_on(self._body(layer, body)) for body in bodies]

@@ -124,7 +124,7 @@ class Conv(RowwiseOp):
     def result_dtype(self) -> DType:
         return FLOAT32 if not self.is_integer else INT32 if self.filters.multiplier is None else INT8
 
-    @property
+    @cached_property
     def limits(self) -> tuple[float, float]:
         """The clamp, within the result's type."""
         return max(self.low, lowest(self.result_dtype)), min(self.high, highest(self.result_dtype))

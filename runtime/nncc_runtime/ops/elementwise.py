@@ -37,7 +37,8 @@ def check_expression(expr: Expr, inputs: tuple[TensorType, ...]) -> None:
     require(len({x.shape for x in inputs}) == 1 and len(inputs[0].shape) > 0, "the inputs must have one shape")
     for leaf in expr.walk():
         if isinstance(leaf, Input):
-            require(leaf.index < len(inputs) and inputs[leaf.index].dtype == leaf.dtype, f"{leaf} has the wrong type")
+            fits = leaf.index < len(inputs) and inputs[leaf.index].dtype == leaf.dtype
+            require(fits, f"${leaf.index} has the wrong type")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,8 @@ class Map(Elementwise):
         return TensorType(self.expr.dtype, inputs[0].shape)
 
     def evaluate_rows(self, rows: range, *inputs: Array) -> Array:
-        return np.broadcast_to(self.expr.evaluate(inputs), inputs[0].shape)
+        result = self.expr.evaluate(inputs)
+        return result if result.shape == inputs[0].shape else np.broadcast_to(result, inputs[0].shape)
 
 
 @dataclass(frozen=True, eq=False)
