@@ -147,3 +147,12 @@ def test_no_false_alarm(case):
     flags = json.loads((case / "case.json").read_bytes()).get("flags", [])
     result = nncc_command("verify", case / "model.onnx", *flags, "--data", case / "inputs.npz", "--on", "reference")
     assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("op", ["AveragePool", "MaxPool", "Conv"])
+def test_same_padding_of_a_dilated_window_is_judged_by_the_definition(op):
+    net = Net()
+    weights = [net.normal(1, 1, 2)] if op == "Conv" else []
+    y = getattr(net, op)(net.input([1, 1, 7]), *weights, kernel_shape=[2], dilations=[2], auto_pad="SAME_LOWER")
+    assert nncc.compile(net.model(y)).report["outputs"][0]["shape"] == [1, 1, 7]
+    assert nncc.verify(net.model(y), on="reference").passed

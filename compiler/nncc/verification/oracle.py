@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,30 +10,19 @@ import onnx
 from nncc_runtime.types import Array
 
 from ..errors import NnccError
+from ..frontend.limits import all_nodes
 
 
 class Oracle:
     def __init__(self, model: onnx.ModelProto) -> None:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise NnccError(
-                "Verifying needs onnxruntime. Install nncc-onnx with its `verify` extra: "
-                'in a checkout, pip install ".[verify]".'
-            ) from error
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        with _refusals():
-            self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
+        self._outputs = [y.name for y in model.graph.output]
+        departs = any(map(_pads_a_dilated_window, all_nodes(model.graph.node)))
+        self._session = _evaluator(model) if departs else _session(model)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with _refusals():
             results = self._session.run(None, {name: np.array(x, order="C") for name, x in inputs.items()})
-        return {output.name: np.asarray(y) for output, y in zip(self._session.get_outputs(), results)}
+        return {name: np.asarray(y) for name, y in zip(self._outputs, results)}
 
 
 class CutOracle:
@@ -58,6 +48,37 @@ class CutOracle:
     def run(self, values: Mapping[str, Array]) -> dict[str, Array]:
         results = self._oracle.run({name: values[name] for name in self._inputs}) if self._oracle else {}
         return {self._names[name]: y for name, y in results.items()}
+
+
+def _pads_a_dilated_window(node: onnx.NodeProto) -> bool:
+    """For SAME padding, onnxruntime leaves a pool's dilation out, against ONNX's definition, and refuses a Conv's."""
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    if not {"auto_pad", "dilations"} <= attributes.keys():
+        return False
+    return attributes["auto_pad"].s.startswith(b"SAME") and max(attributes["dilations"].ints, default=1) > 1
+
+
+def _evaluator(model: onnx.ModelProto) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    with _refusals():
+        return ReferenceEvaluator(model)
+
+
+def _session(model: onnx.ModelProto) -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise NnccError(
+            "Verifying needs onnxruntime. Install nncc-onnx with its `verify` extra: "
+            'in a checkout, pip install ".[verify]".'
+        ) from error
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    with _refusals():
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
 @contextmanager
