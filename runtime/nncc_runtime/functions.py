@@ -20,6 +20,7 @@ _ROUNDER = 1.5 * 2**23
 _LN2_HIGH = 355 / 512
 """Short enough for its product with any exponent to be exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_TANH_SATURATES = 7.875
 
 
 def _define(name: str, *dtypes: DType) -> Callable[[Function], Function]:
@@ -93,7 +94,8 @@ def _tanh(x: Expr) -> Expr:
     square = x * x
     numerator = _polynomial(square, (1.0, 0.13381025, 0.0034955873, 2.060907e-05, 1.3354646e-08))
     denominator = _polynomial(square, (1.0, 0.46714342, 0.025876978, 0.00032856336, 7.7765515e-07))
-    return where(x > 9, 1, where(x < -9, -1, (x * numerator / denominator).clamp(-1, 1)))
+    # The ratio stays below 1 up to this bound, so the usual case takes one comparison.
+    return where(abs(x) < _TANH_SATURATES, x * numerator / denominator, where(x > 0, 1, where(x < 0, -1, x)))
 
 
 @_define("erf", FLOAT32)
