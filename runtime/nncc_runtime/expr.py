@@ -106,6 +106,11 @@ class Expr(Record):
         """Every subexpression, operands first. An object that is used in several places comes once."""
         return iter(self._steps)
 
+    @property
+    def inputs_read(self) -> list[int]:
+        """The index of each input that it reads, in rising order."""
+        return sorted({step.index for step in self._steps if isinstance(step, Input)})
+
     def rewrite(self, rule: Callable[["Expr"], "Expr"]) -> "Expr":
         """Apply `rule` to every subexpression, operands first."""
         rewritten: dict[int, Expr] = {}

@@ -1,7 +1,8 @@
 """Turns maps between integers, such as the gates of an LSTM or a GRU, into fixed-point arithmetic.
 
-Sigmoid and tanh are interpolated in one table, to within 2**-13 of a sigmoid until it saturates at 8. That is more than
-a step of a 16-bit state, so unlike the ordinary passes this runs only under `--quantize`.
+Unlike `passes.polynomials`, it converts one operation at a time and rounds after each, so it takes any depth of
+expression but proves no bound on the error. Sigmoid and tanh are interpolated in one table, to within 2**-13 of a
+sigmoid until it saturates at 8. That is more than a step of a 16-bit state, so this runs only under `--quantize`.
 """
 
 import math
@@ -11,13 +12,15 @@ from functools import partial
 
 import numpy as np
 
-from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, literal, where
-from nncc_runtime.ops import Conv, Map
+from nncc_runtime.expr import Apply, Expr, Input, Literal, Lookup, apply, where
+from nncc_runtime.ops import Map
 from nncc_runtime.types import FLOAT32, INT8, INT32, INT64, Array, highest, lowest
 
 from .. import passes
 from ..ir import Graph, Node, View
+from ..passes.fixed_point import shifted_right
 from ..passes.maps import add_map
+from ..passes.operands import NoFixedPointError, Operands, largest_sum
 from ..passes.products import scaled_sums
 from ..passes.rewriting import Rewriter, rewriting
 
@@ -28,10 +31,6 @@ LARGEST = 2.0**30
 _SIGMOID = np.rint(2**15 / (1 + np.exp(-np.arange(-128, 129) / 16))).astype(np.int64)
 _TABLE = tuple(np.roll(_SIGMOID[:-1] << 16 | np.diff(_SIGMOID), -128).tolist())
 """For each sixteenth from -8 to 8, the sigmoid there in the high half and its rise to the next in the low."""
-
-
-class NoFixedPointError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -56,29 +55,30 @@ class Fixed:
 
 def find_gates(graph: Graph) -> None:
     """Among the maps that the ordinary integer layers leave."""
-    passes.apply(graph, passes.PASSES["integers"], rewriting(scaled_sums), rewriting(_fixed_point_map))
+    passes.apply(graph, passes.PASSES["integers"], rewriting(scaled_sums), rewriting(_gate))
 
 
-def _fixed_point_map(r: Rewriter, node: Node) -> View | None:
+def _gate(r: Rewriter, node: Node) -> View | None:
     match node.op:
         case Map(Apply(function="quantize") as expr):
-            converter = _Converter(r)
+            converter = _Converter(r, node)
             try:
                 result = converter.integer(expr, node.inputs)[0].cast(expr.dtype)
             except NoFixedPointError:
                 return None
             for absorbed in converter.absorbed:
                 r.absorb(absorbed)
-            return add_map(r, result, converter.views) if converter.views else None
+            views = converter.operands.views
+            return add_map(r, result, views) if views else None
     return None
 
 
 class _Converter:
     """Follows an expression back through the float maps that it reads, until it comes to integers."""
 
-    def __init__(self, r: Rewriter) -> None:
+    def __init__(self, r: Rewriter, node: Node) -> None:
         self.r = r
-        self.views: list[View] = []
+        self.operands = Operands(node)
         self.absorbed: list[Node] = []
         self.converted: dict[tuple[Expr, tuple[View, ...]], Fixed] = {}
         self.operations = 0
@@ -88,10 +88,9 @@ class _Converter:
         low, high = lowest(expr.dtype), highest(expr.dtype)
         match expr:
             case Input(dtype, index) if dtype.kind in "iu" and dtype.itemsize <= 2:
-                return self.operand(inputs[index]).cast(INT32), max(-low, high)
-            case Input(dtype, index) if dtype == INT32 and (found := self.r.made_by(inputs[index], Conv)):
-                filters = found[0].filters
-                return self.operand(inputs[index]), float((128 * filters.magnitudes + np.abs(filters.bias)).max())
+                return self.operands.read(inputs[index]).cast(INT32), max(-low, high)
+            case Input(_, index) if (most := largest_sum(self.r, inputs[index])) is not None:
+                return self.operands.read(inputs[index]), most
             case Apply(dtype, "quantize", (x, Literal(_, scale), Literal(_, zero))) if (
                 dtype.itemsize <= 2 and scale > 0
             ):
@@ -132,11 +131,9 @@ class _Converter:
     def _behind(self, view: View) -> Fixed:
         if view.data is not None:
             return Fixed(None, view.data.astype(np.float64), 1)
-        if found := self.r.made_by(view, Map):
-            views = [through for x in found[1].inputs if (through := view.through(x))]
-            if len(views) == len(found[1].inputs):
-                self.absorbed.append(found[1])
-                return self.real(found[0].expr, views)
+        if (found := self.r.made_by(view, Map)) and (views := view.through_all(found[1].inputs)):
+            self.absorbed.append(found[1])
+            return self.real(found[0].expr, views)
         raise NoFixedPointError
 
     def _applied(self, function: str, terms: list[Fixed]) -> Fixed:
@@ -191,30 +188,16 @@ class _Converter:
             return self._constant(ratio)
         exponent = math.frexp(float(np.abs(ratio).max()) * (1 + 2**-30))[1]
         if ratio.ndim == 0 and ratio == 2.0 ** (exponent - 1) and -30 < exponent <= 0 and x.most <= 1.5 * LARGEST:
-            return _shifted(x.steps, 1 - exponent, rounds)
+            return shifted_right(x.steps, 1 - exponent, rounds)
         # The high half of a product costs no shift, so the steps are moved up until that is what is wanted.
         up, down = max(exponent + 1, 0), min(-exponent - 1, 30) if exponent < -8 else 0
         up, bits = (up, 32) if x.most * 2**up < 2 * LARGEST else (0, max(32 - up, 0))
         multiplier = self._constant(ratio * 2.0 ** (bits - up + down))
         product = (x.steps << up if up else x.steps).cast(INT64) * multiplier.cast(INT64)
-        return _shifted(_shifted(product, bits, rounds and not down).cast(INT32), down, rounds)
+        return shifted_right(shifted_right(product, bits, rounds and not down).cast(INT32), down, rounds)
 
     def _constant(self, values: Array) -> Expr:
-        steps = np.rint(values).astype(INT32)
-        if steps.min() == steps.max():
-            return literal(steps.flat[0], INT32)
-        # An axis that the constant only repeats along takes no flash.
-        distinct = tuple(slice(None if np.ptp(values, axis).any() else 1) for axis in range(steps.ndim))
-        return self.operand(self.r.constant(steps[distinct]).broadcast(steps.shape))
-
-    def operand(self, view: View) -> Expr:
-        if view not in self.views:
-            self.views.append(view)
-        return Input(view.dtype, self.views.index(view))
-
-
-def _shifted(x: Expr, bits: int, rounds: bool) -> Expr:
-    return (x + (1 << bits - 1) if rounds else x) >> bits if bits else x
+        return self.operands.constant(np.asarray(np.rint(values), INT32))
 
 
 def _product(a: Fixed, b: Fixed) -> Fixed:

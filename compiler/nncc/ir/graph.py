@@ -85,6 +85,11 @@ class View:
         layout = self.layout.through(source.layout)
         return View(source.tensor, layout) if layout else None
 
+    def through_all(self, sources: Sequence["View"]) -> "list[View] | None":
+        """Given that its tensor is a map of `sources`, the views of those that give its elements; None if one lacks."""
+        views = [through for source in sources if (through := self.through(source))]
+        return views if len(views) == len(sources) else None
+
 
 @dataclass(eq=False)
 class Node:

@@ -3,19 +3,7 @@
 from collections.abc import Callable
 
 from ..ir import Graph, verify
-from . import (
-    epilogues,
-    fusion,
-    integers,
-    layouts,
-    maps,
-    movement,
-    pieces,
-    polynomials,
-    products,
-    reductions,
-    small_constants,
-)
+from . import epilogues, fusion, integers, layouts, maps, movement, polynomials, products, reductions, small_constants
 from .dead_channels import remove_dead_channels
 from .loops import trim_bodies
 from .rewriting import rewriting
@@ -27,7 +15,7 @@ _SIMPLIFY = (
     layouts.sum_pixels,
     epilogues.fold_into_conv,
     epilogues.fold_into_pool,
-    pieces.clamp_pieces,
+    epilogues.clamp_pieces,
 )
 _FIND_INTEGERS = (
     integers.convolution,
@@ -70,15 +58,12 @@ PASSES: dict[str, Callable[[Graph], None]] = {
 }
 
 
-def optimize(
-    graph: Graph, after_each: Callable[[str, Graph], None] = lambda name, graph: None, until: str | None = None
-) -> None:
+def optimize(graph: Graph, until: str | None = None) -> None:
     """Stops before the pass that `until` names."""
     for name, run in PASSES.items():
         if name == until:
             return
         apply(graph, run)
-        after_each(name, graph)
 
 
 def apply(graph: Graph, *passes: Callable[[Graph], None]) -> None:

@@ -7,7 +7,7 @@ from typing import Generic
 import numpy as np
 
 from nncc_runtime.expr import Apply, Expr, Input, Literal
-from nncc_runtime.ops import Conv, Map, Op, Pool
+from nncc_runtime.ops import Assemble, Conv, Map, Op, Pool
 from nncc_runtime.types import FLOAT32, Array
 
 from ..ir import Node, View
@@ -60,6 +60,18 @@ def fold_into_pool(r: Rewriter, node: Node) -> View | None:
         if first.op.fold == "add" and needs_no_more and first.step.function != "dequantize":
             pool = replace(first.op, finish=_replaced(first.step, first.read, first.op.finish))
             return first.fold(r, pool, *first.layer.inputs)
+    return None
+
+
+def clamp_pieces(r: Rewriter, node: Node) -> View | None:
+    """Moves an activation in front of a concatenation of convolutions, such as the phases of a transposed one."""
+    for first in first_steps(r, node, Assemble):
+        pieces = first.layer.inputs
+        match first.step:
+            case Apply(dtype, "max" | "min", (Input(), Literal() as bound)) if dtype == FLOAT32:
+                if first.op.fill is None and all(r.made_only_for(piece, Conv) for piece in pieces):
+                    clamp = Map(first.step.with_operands([Input(FLOAT32, 0), bound]))
+                    return first.fold(r, first.op, *(r.add(clamp, piece) for piece in pieces))
     return None
 
 

@@ -25,7 +25,7 @@ def integer_conv(conv: Conv, x: Quantization, y: Quantization | None) -> Conv | 
     filters = conv.filters
     if filters.scale is None or not (filters.scale > 0).all():
         return None
-    steps = np.rint(filters.weights / filters.scale[:, None, None, None]).astype(np.float64)
+    steps = filters.steps.astype(np.float64)
     dtype = next((t for t in (INT8, INT16) if lowest(t) <= steps.min() and steps.max() <= highest(t)), None)
     unit = x.scale * filters.scale.astype(np.float64)
     bias, multiplier, shift = np.zeros(len(unit)), None, None
@@ -91,8 +91,15 @@ def average_multipliers(x_scale: float, y: Quantization, counts: Array) -> Array
 
 def rescaled(total: Expr, multiplier: Expr, y: Quantization, low: int, high: int) -> Expr:
     """An average, rounded as ONNX does: many of them fall exactly between two steps."""
-    fine = ((total.cast(INT64) * multiplier + (1 << 31)) >> 32).cast(INT32)
+    fine = shifted_right(total.cast(INT64) * multiplier, 32, rounds=True).cast(INT32)
     return (round_to_even(fine, FRACTION_BITS) + y.zero_point).clamp(low, high).cast(INT8)
+
+
+def shifted_right(x: Expr, bits: int, rounds: bool) -> Expr:
+    """Rounded down, or if it `rounds` to the nearest, with halves up."""
+    if not bits:
+        return x
+    return (x + (1 << bits - 1) if rounds else x) >> bits
 
 
 def round_to_even(x: Expr, bits: int) -> Expr:

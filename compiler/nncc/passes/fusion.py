@@ -32,9 +32,8 @@ def _reading_first(op: Elementwise, node: Node, index: int) -> Elementwise:
     if isinstance(op, QuantizedAdd):
         return replace(op, multipliers=(op.multipliers[index], op.multipliers[1 - index]))
     assert isinstance(op, Map)
-    return Map(
-        op.expr.substitute([Input(x.dtype, 0 if i == index else i + (i < index)) for i, x in enumerate(node.inputs)])
-    )
+    order = [index, *(i for i in range(len(node.inputs)) if i != index)]
+    return Map(op.expr.substitute([Input(x.dtype, order.index(i)) for i, x in enumerate(node.inputs)]))
 
 
 def fuse_pool(r: Rewriter, node: Node) -> View | None:

@@ -16,16 +16,16 @@ from .products import is_worth_centring
 from .quantization import Dequantized, Quantization, as_int8, without_clamps
 from .rewriting import Rewriter
 
+_MOST_CHEAP_TERMS = 5
+"""An integer expression this short, such as a clamp, is not worth a table."""
+
 
 def convolution(r: Rewriter, node: Node) -> View | None:
     for first in first_steps(r, node, Conv):
         x, y = Dequantized.behind(r, first.layer.inputs[0]), Quantization.of(first.step, "quantize")
-        if (
-            x
-            and y
-            and not is_worth_centring(first.op)
-            and (conv := fixed_point.integer_conv(first.op, x.quantization, y))
-        ):
+        if not x or not y or is_worth_centring(first.op):
+            continue
+        if conv := fixed_point.integer_conv(first.op, x.quantization, y):
             return first.fold(r, conv, x.integers(r), step=y.declared)
     return None
 
@@ -42,16 +42,14 @@ def add(r: Rewriter, node: Node) -> View | None:
     if not isinstance(node.op, Map) or not (y := Quantization.of(node.op.expr, "quantize")):
         return None
     match without_clamps(node.op.expr.operands[0], y):
-        case Apply(
-            _, "add" | "sub" as function, (Apply(_, _, (Input(_, i), *_)) as p, Apply(_, _, (Input(_, j), *_)) as q)
-        ), low, high:
+        case Apply(_, "add" | "sub" as function, (p, q)), low, high:
+            sign = 1 if function == "add" else -1
+        case _:
+            return None
+    match p, q:
+        case Apply(arguments=(Input(_, i), *_)), Apply(arguments=(Input(_, j), *_)) if i != j:
             a, b = Quantization.of(p, "dequantize"), Quantization.of(q, "dequantize")
-            if (
-                a
-                and b
-                and i != j
-                and (op := fixed_point.integer_add(a, b, 1 if function == "add" else -1, y, low, high))
-            ):
+            if a and b and (op := fixed_point.integer_add(a, b, sign, y, low, high)):
                 total = r.add(op, as_int8(r, node.inputs[i]), as_int8(r, node.inputs[j]))
                 return add_map(r, y.declared(Input(INT8, 0)), [total])
     return None
@@ -67,7 +65,7 @@ def table(r: Rewriter, node: Node) -> View | None:
     if values.dtype == keys.dtype and np.array_equal(values, keys):
         return add_map(r, key, [x])
     lookup = Lookup(values.dtype, tuple(values.tolist()), key)
-    is_cheap = all(part.dtype.kind != "f" for part in op.expr.walk()) and len(list(op.expr.walk())) <= 5
+    is_cheap = all(part.dtype.kind != "f" for part in op.expr.walk()) and len(list(op.expr.walk())) <= _MOST_CHEAP_TERMS
     return None if is_cheap else r.add(Map(lookup), x)
 
 
@@ -90,9 +88,10 @@ def pool(r: Rewriter, node: Node) -> View | None:
 def average(r: Rewriter, node: Node) -> View | None:
     """Divides an integer sum and quantises it with no float."""
     op, (x, *others) = node.op, node.inputs
-    if not isinstance(op, Map | Pool) or not (
-        y := Quantization.of(expr := op.expr if isinstance(op, Map) else op.finish, "quantize")
-    ):
+    if not isinstance(op, Map | Pool):
+        return None
+    expr = op.expr if isinstance(op, Map) else op.finish
+    if not (y := Quantization.of(expr, "quantize")):
         return None
     match without_clamps(expr.operands[0], y):
         case Apply(

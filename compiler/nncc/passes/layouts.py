@@ -80,8 +80,7 @@ def map_channels_last(r: Rewriter, node: Node) -> View | None:
     x, *others = node.inputs
     if not (found := r.made_only_for(x, Map)) or not _axis_order(x):
         return None
-    views = [through for view in found[1].inputs if (through := x.through(view))]
-    if len(views) < len(found[1].inputs):
+    if not (views := x.through_all(found[1].inputs)):
         return None
     own, r.origins = r.origins, found[1].origins
     reordered = r.add(found[0], *views)

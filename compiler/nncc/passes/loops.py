@@ -61,5 +61,5 @@ def _drop_unread_operands(node: Node) -> None:
         body.states = [state for state, keep in zip(body.states, wanted[len(body.inputs) :]) if keep]
         body.inputs = [terminal for terminal, keep in zip(body.inputs, wanted) if keep]
         remove_unread(body)
-    condition = [True] * isinstance(node.op, Branch)
+    condition = [True] if isinstance(node.op, Branch) else []
     node.inputs = tuple(view for view, keep in zip(node.inputs, condition + wanted, strict=True) if keep)

@@ -16,8 +16,7 @@ MOST_TERMS = 128
 
 def tidy(expr: Expr, inputs: Sequence[View]) -> tuple[Expr, list[View]]:
     """The same expression over only the views that it reads, each of them once."""
-    read = sorted({leaf.index for leaf in expr.walk() if isinstance(leaf, Input)})
-    views = list(dict.fromkeys(inputs[index] for index in read)) or [inputs[0]]
+    views = list(dict.fromkeys(inputs[index] for index in expr.inputs_read)) or [inputs[0]]
     return expr.substitute([Input(x.dtype, views.index(x) if x in views else 0) for x in inputs]), views
 
 
@@ -59,10 +58,10 @@ def _inline(r: Rewriter, node: Node, allowed: Callable[[Node], bool]) -> View | 
             continue
         source, producer = found
         computed_once = r.readers[view.tensor] == node.inputs.count(view) and view.layout.size <= view.tensor.type.size
-        views = [through for x in producer.inputs if (through := view.through(x))]
+        views = view.through_all(producer.inputs)
         if not views and len(producer.inputs) == 1 and _is_widening(source.expr):
             views = [r.through_or_copy(view, producer.inputs[0])]
-        if len(views) == len(producer.inputs) and (computed_once or _is_widening(source.expr)):
+        if views and (computed_once or _is_widening(source.expr)):
             inlined = source.expr.substitute([Input(x.dtype, len(inputs) + i) for i, x in enumerate(views)])
             if count_terms(op.expr.substitute([*leaves[:index], inlined, *leaves[index + 1 :]])) <= MOST_TERMS:
                 leaves[index] = inlined

@@ -1,12 +1,9 @@
 """Moves and ranks the integers behind a dequantised tensor, and dequantises afterwards."""
 
-import math
-from dataclasses import dataclass
-
-from nncc_runtime.expr import Apply, Expr, Input, Literal
 from nncc_runtime.ops import Assemble, Gather, Map, TopK
 
 from ..ir import Node, View
+from .quantization import Widened
 from .rewriting import Rewriter
 
 
@@ -25,25 +22,3 @@ def join_integers(r: Rewriter, node: Node) -> View | None:
     if len(pieces) < len(node.inputs) or len({x.step for x in pieces}) > 1:
         return None
     return r.add(Map(pieces[0].step), r.add(node.op, *(x.integers(r) for x in pieces)))
-
-
-@dataclass(frozen=True)
-class Widened:
-    """A view of integers of any width that were dequantised with one positive scale."""
-
-    step: Expr
-    scale: float
-    zero_point: int
-    view: View
-    source: View
-
-    @staticmethod
-    def behind(r: Rewriter, view: View) -> "Widened | None":
-        if found := r.made_by(view, Map):
-            match found[0].expr:
-                case Apply(_, "dequantize", (Input(_, 0), Literal(_, scale), Literal(_, zero))) if 0 < scale < math.inf:
-                    return Widened(found[0].expr, scale, int(zero), view, found[1].inputs[0])
-        return None
-
-    def integers(self, r: Rewriter) -> View:
-        return r.through_or_copy(self.view, self.source)

@@ -1,27 +1,29 @@
-"""Computes quantised maps in fixed point: whatever adds, multiplies, clamps or selects dequantised integers."""
+"""Computes quantised maps in fixed point: whatever adds, multiplies, clamps or selects dequantised integers.
+
+An expression is multiplied out into a polynomial in its integers, so that only its coefficients and its result are
+rounded. That gives a proof of `TOLERANCE`, which lets this run on every model. What has no such form, such as a
+sigmoid, is left to `compress.gates`, which rounds after each operation and runs only under `--quantize`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nncc_runtime.expr import Apply, Expr, Input, Literal, apply, literal, where
-from nncc_runtime.ops import Conv, Map
-from nncc_runtime.types import INT32, INT64, Array, highest, lowest
+from nncc_runtime.expr import Apply, Expr, Input, Literal, apply, where
+from nncc_runtime.ops import Map
+from nncc_runtime.types import INT32, INT64, Array, DType, highest, lowest
 
-from ..ir import Builder, Node, View
-from .fixed_point import FRACTION_BITS, round_to_even
+from ..ir import Node, View
+from .fixed_point import FRACTION_BITS, round_to_even, shifted_right
 from .maps import add_map
+from .operands import NoFixedPointError, Operands, largest_sum
 from .rewriting import Rewriter
 
 TOLERANCE = 1 / 32
 """The most, in steps of the result, that rounding the coefficients may add up to."""
 _FEWEST_FRACTION_BITS = 5
 _MOST_FACTORS = 2
-
-
-class NotFixedPoint(Exception):
-    pass
 
 
 Polynomial = Mapping[tuple["Factor", ...], Array]
@@ -34,9 +36,9 @@ def fixed_point_map(r: Rewriter, node: Node) -> View | None:
     op = node.op
     if not isinstance(op, Map) or not any(isinstance(x, Apply) and x.function == "quantize" for x in op.expr.walk()):
         return None
-    converter = FixedPoint(r, node)
+    converter = Polynomials(r, node)
     expr = op.expr.rewrite(converter.convert)
-    return None if expr == op.expr else add_map(r, expr, converter.inputs)
+    return None if expr == op.expr else add_map(r, expr, converter.operands.views)
 
 
 def product(factors: Sequence[Factor]) -> Expr:
@@ -44,16 +46,13 @@ def product(factors: Sequence[Factor]) -> Expr:
     return math.prod(others, start=first)
 
 
-class FixedPoint:
-    """Converts the expressions of one node, and gathers the constants that they come to need as further inputs."""
+class Polynomials:
+    """Converts the expressions of one node."""
 
     def __init__(self, r: Rewriter, node: Node) -> None:
-        self.inputs = list(node.inputs)
-        #: The greatest magnitude of each input that is the raw sums of a convolution.
+        self.operands = Operands(node, node.inputs)
         self.bounds: dict[Expr, int] = {
-            Input(INT32, index): int((128 * found[0].filters.magnitudes + np.abs(found[0].filters.bias)).max())
-            for index, x in enumerate(node.inputs)
-            if x.dtype == INT32 and (found := r.made_by(x, Conv))
+            Input(INT32, index): most for index, x in enumerate(node.inputs) if (most := largest_sum(r, x)) is not None
         }
 
     def magnitude(self, factors: Sequence[Factor]) -> int:
@@ -69,7 +68,7 @@ class FixedPoint:
             if not ((unit := self.known(scale)) > 0).all():
                 return expr
             steps = self.steps(value, unit) + zero_point.cast(INT32)
-        except NotFixedPoint:
+        except NoFixedPointError:
             return expr
         return steps.clamp(lowest(expr.dtype), highest(expr.dtype)).cast(expr.dtype)
 
@@ -89,39 +88,43 @@ class FixedPoint:
                 if len(terms) == 1 and all(len(factors) == 1 and (c > 0).all() for factors, c in terms.items()):
                     return apply(order, product(*terms), 0)
         if any(part.dtype.kind == "f" for part in test.walk()):
-            raise NotFixedPoint
+            raise NoFixedPointError
         return test
 
     def rounded(self, terms: Polynomial) -> Expr:
         """In 32 bits if those are exact enough, else with 64-bit products."""
         if list(terms) == [()]:
-            return self.constant(np.rint(np.clip(terms[()], -(2**30), 2**30)).astype(INT32))
+            return self.operands.constant(np.rint(np.clip(terms[()], -(2**30), 2**30)).astype(INT32))
         bounds = {factors: self.magnitude(factors) for factors in terms}
         reach = 1 + sum(bounds[factors] * float(np.abs(c).max()) for factors, c in terms.items())
         if not math.isfinite(reach) or max(bounds.values()) > 2**31:
-            raise NotFixedPoint
+            raise NoFixedPointError
         room = 30 - math.frexp(reach)[1]
         largest = max(float(np.abs(c).max()) for factors, c in terms.items() if factors)
         for dtype, shift in ((INT32, room), (INT64, min(room + 32, 30 - math.frexp(largest)[1]))):
             fixed = {factors: np.rint(np.ldexp(c, shift)) for factors, c in terms.items()}
             error = sum(bounds[key] * np.abs(np.ldexp(fixed[key], -shift) - c).max() for key, c in terms.items())
             if room >= _FEWEST_FRACTION_BITS and error <= TOLERANCE:
-                first, *others = (
-                    product(factors).cast(dtype) * self.constant(c.astype(INT32)).cast(dtype)
-                    if factors
-                    else self.constant(c.astype(dtype))
-                    for factors, c in fixed.items()
-                )
-                total, kept = sum(others, first), shift if dtype == INT32 else min(room, FRACTION_BITS, shift)
-                if kept < shift:
-                    total = (total + (1 << shift - kept - 1)) >> shift - kept
+                kept = shift if dtype == INT32 else min(room, FRACTION_BITS, shift)
+                total = shifted_right(self._sum(fixed, dtype), shift - kept, rounds=True)
                 return round_to_even(total.cast(INT32), kept)
-        raise NotFixedPoint
+        raise NoFixedPointError
+
+    def _sum(self, terms: Polynomial, dtype: DType) -> Expr:
+        """Of terms whose coefficients are whole numbers."""
+
+        def term(factors: Sequence[Factor], coefficient: Array) -> Expr:
+            if not factors:
+                return self.operands.constant(coefficient.astype(dtype))
+            return product(factors).cast(dtype) * self.operands.constant(coefficient.astype(INT32)).cast(dtype)
+
+        first, *others = (term(*entry) for entry in terms.items())
+        return sum(others, first)
 
     def polynomial(self, expr: Expr) -> Polynomial:
         # A constant of narrow integers stays one, since its coefficients would be larger.
         is_narrow = isinstance(expr, Apply) and expr.function == "dequantize" and expr.operands[0].dtype.itemsize < 4
-        if not is_narrow and all(self.inputs[x.index].data is not None for x in expr.walk() if isinstance(x, Input)):
+        if not is_narrow and all(self.operands.views[index].data is not None for index in expr.inputs_read):
             return {(): self.known(expr)}
         match expr:
             case Apply(_, "dequantize", (x, scale, Literal(_, zero))) if _is_integer(x) and (
@@ -142,24 +145,18 @@ class FixedPoint:
             case Apply(_, "mul", (x, y)):
                 left, right = self.polynomial(x), self.polynomial(y)
                 return _collected([(p + q, c * d) for p, c in left.items() for q, d in right.items()])
-        raise NotFixedPoint
+        raise NoFixedPointError
 
     def known(self, expr: Expr) -> Array:
         """The values of an expression that reads only constants, with one element along axes that they repeat."""
-        read = {x.index for x in expr.walk() if isinstance(x, Input)}
-        values = [x.distinct.data if index in read else np.zeros(()) for index, x in enumerate(self.inputs)]
+        read = expr.inputs_read
+        values = [x.distinct.data if index in read else np.zeros(()) for index, x in enumerate(self.operands.views)]
         if len(known := [x for x in values if x is not None]) < len(values):
-            raise NotFixedPoint
+            raise NoFixedPointError
         result = np.asarray(expr.evaluate(known), np.float64)
         if not result.size or not np.isfinite(result).all():
-            raise NotFixedPoint
+            raise NoFixedPointError
         return result
-
-    def constant(self, values: Array) -> Expr:
-        if (values == values.flat[0]).all():
-            return literal(values.flat[0], values.dtype)
-        self.inputs.append(Builder.constant(values).broadcast(self.inputs[0].shape))
-        return Input(values.dtype, len(self.inputs) - 1)
 
 
 def _is_integer(expr: Expr) -> bool:
@@ -170,6 +167,6 @@ def _collected(terms: Sequence[tuple[tuple[Factor, ...], Array]]) -> Polynomial:
     total: dict[tuple[Factor, ...], Array] = {}
     for factors, coefficient in terms:
         if len(factors) > _MOST_FACTORS:
-            raise NotFixedPoint
+            raise NoFixedPointError
         total[factors] = np.asarray(total.get(factors, 0) + coefficient)
     return total

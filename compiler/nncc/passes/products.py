@@ -10,8 +10,7 @@ from nncc_runtime.types import FLOAT32, INT8, INT32, Array, highest, lowest, rou
 
 from ..ir import Node, View
 from . import fixed_point
-from .movement import Widened
-from .quantization import Dequantized, Quantization
+from .quantization import Dequantized, Quantization, Widened
 from .rewriting import Rewriter
 
 
@@ -21,7 +20,7 @@ def scaled_sums(r: Rewriter, node: Node) -> View | None:
     if not isinstance(op, Conv) or op.is_integer or (unit := op.filters.scale) is None or not unit.all():
         return None
     offsets = _offsets(op) if is_worth_centring(op) else None
-    steps = _steps(op)
+    steps = op.filters.steps
     if offsets is not None:
         # Each filter is moved into the range of int8. One more, of ones, finds the sum that this takes away.
         steps = np.concatenate([steps - offsets[:, None, None, None], np.ones_like(steps[:1])])
@@ -94,14 +93,9 @@ def is_worth_centring(op: Conv) -> bool:
     return (offsets := _offsets(op)) is not None and bool(offsets.any())
 
 
-def _steps(op: Conv) -> Array:
-    assert op.filters.scale is not None
-    return np.asarray(np.rint(op.filters.weights / op.filters.scale[:, None, None, None]))
-
-
 def _offsets(op: Conv) -> Array | None:
     """The least that each filter's steps have to move by to fit int8; None if there is no such int8."""
-    steps = _steps(op).reshape(op.outputs, -1)
+    steps = op.filters.steps.reshape(op.outputs, -1)
     least, most = steps.max(axis=1) - highest(INT8), steps.min(axis=1) - lowest(INT8)
     offsets = np.clip(0, least, most).astype(FLOAT32)
     return offsets if (least <= most).all() and np.array_equal(offsets, offsets.astype(INT8)) else None

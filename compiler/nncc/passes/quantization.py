@@ -74,6 +74,28 @@ class Dequantized:
         return r.through_or_copy(self.view, as_int8(r, self.source))
 
 
+@dataclass(frozen=True)
+class Widened:
+    """A view of integers of any width that were dequantised with one positive scale."""
+
+    step: Expr
+    scale: float
+    zero_point: int
+    view: View
+    source: View
+
+    @staticmethod
+    def behind(r: Rewriter, view: View) -> "Widened | None":
+        if found := r.made_by(view, Map):
+            match found[0].expr:
+                case Apply(_, "dequantize", (Input(_, 0), Literal(_, scale), Literal(_, zero))) if 0 < scale < np.inf:
+                    return Widened(found[0].expr, scale, int(zero), view, found[1].inputs[0])
+        return None
+
+    def integers(self, r: Rewriter) -> View:
+        return r.through_or_copy(self.view, self.source)
+
+
 def without_clamps(expr: Expr, quantization: Quantization) -> tuple[Expr, int, int]:
     """What lies under the clamps of a value that is about to be quantised, and their bounds as int8."""
     match expr:

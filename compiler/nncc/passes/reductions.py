@@ -11,7 +11,8 @@ from nncc_runtime.types import FLOAT32, INT16, INT32, INT64, highest
 
 from ..ir import Node, View
 from .maps import MOST_TERMS, add_map, count_terms, tidy
-from .polynomials import FixedPoint, NotFixedPoint, product
+from .operands import NoFixedPointError
+from .polynomials import Polynomials, product
 from .rewriting import Rewriter
 
 _WEIGHT_BITS = 23
@@ -37,10 +38,10 @@ def integer_reduction(r: Rewriter, node: Node) -> View | None:
     op = node.op
     if not isinstance(op, Reduce) or op.expr.dtype != FLOAT32 or op.fold == "mul":
         return None
-    converter = FixedPoint(r, node)
+    converter = Polynomials(r, node)
     try:
         ((factors, coefficient),) = converter.polynomial(op.expr).items()
-    except (NotFixedPoint, ValueError):
+    except (NoFixedPointError, ValueError):
         return None
     if not factors or not coefficient.any() or (op.fold != "add" and (coefficient.size > 1 or coefficient.item() < 0)):
         return None
@@ -61,10 +62,10 @@ def integer_reduction(r: Rewriter, node: Node) -> View | None:
     wide = INT64 if excess else INT32
     term = product(factors).cast(wide)
     if coefficient.size > 1:
-        term *= converter.constant(np.rint(coefficient / unit).astype(INT32)).cast(wide)
+        term *= converter.operands.constant(np.rint(coefficient / unit).astype(INT32)).cast(wide)
     elif excess > 0 and len(factors) > 1:
         return None
-    expr, views = tidy(term, converter.inputs)
+    expr, views = tidy(term, converter.operands.views)
     narrow = INT16 if reach <= highest(INT16) else INT32
     finish = (Input(wide, 0) >> excess if excess else Input(wide, 0)).cast(narrow)
     total = r.add(Reduce(op.fold, expr, op.axes, finish), *views)

@@ -12,6 +12,7 @@ from nncc_runtime.types import FLOAT32, INT8, INT16, UINT8, Array, Shape, lowest
 
 from ..ir import Node, View
 from .maps import add_map, tidy
+from .operands import without_repeats
 from .rewriting import Rewriter
 
 _FEWEST_PACKED = 256
@@ -97,7 +98,7 @@ def _stored(x: View, whole_axis: int | None = None) -> _Stored | None:
                 continue
             cuts = [*splits[:-1], (*splits[-1][:-1], 2, splits[-1][-1] // 2)]
         shape = [size if kept > 1 else 1 for cut, kept in zip(cuts, values.shape) for size in cut]
-        unit = _without_repeats(scale.reshape(shape))
+        unit = without_repeats(scale.reshape(shape))
         steps = np.rint(values.reshape(shape) / unit)
         if not np.array_equal(steps * unit, values.reshape(shape)):
             return None
@@ -118,10 +119,3 @@ def _run_length(values: Array, axis: int) -> int:
     rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
     changes: Sequence[int] = (np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1).tolist()
     return math.gcd(len(rows), *changes)
-
-
-def _without_repeats(values: Array) -> Array:
-    for axis, size in enumerate(values.shape):
-        if _run_length(values, axis) == size:
-            values = values.take([0], axis)
-    return values

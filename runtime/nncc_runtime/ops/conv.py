@@ -31,18 +31,29 @@ class Filters(Record):
         extras = (None if part is None else part[channels] for part in (self.multiplier, self.shift, self.scale))
         return Filters(self.weights[channels], self.bias[channels], *extras)
 
+    @property
+    def steps(self) -> Array:
+        """Quantised float weights in units of their `scale`, as floats."""
+        assert self.scale is not None
+        return np.asarray(np.rint(self.weights / self.scale[:, None, None, None]))
+
     @cached_property
     def is_int4(self) -> bool:
         """Whether the weights, or the steps of quantised floats, fit in 4 bits."""
         if self.scale is None:
             return bool(self.weights.dtype == INT8 and -8 <= self.weights.min() <= self.weights.max() < 8)
-        steps = np.rint(self.weights / self.scale[:, None, None, None])
+        steps = self.steps
         return bool(-8 <= steps.min() <= steps.max() < 8)
 
     @cached_property
     def magnitudes(self) -> Array:
         """The sum of each filter's absolute weights."""
         return np.asarray(np.abs(self.weights, dtype=np.float64).reshape(len(self.weights), -1).sum(axis=1))
+
+    @property
+    def largest_sums(self) -> Array:
+        """For each integer filter, a bound on the magnitude of its sum with the bias, whatever the input."""
+        return np.asarray(np.abs(self.bias, dtype=np.float64) + 128 * self.magnitudes)
 
     @cached_property
     def nonzeros_by_filter(self) -> Array:
@@ -57,7 +68,7 @@ class Filters(Record):
         """Whether float weights are int8 times a scale."""
         if self.scale is None:
             return False
-        steps = np.rint(self.weights / self.scale[:, None, None, None])
+        steps = self.steps
         return bool(steps.min() >= lowest(INT8) and steps.max() <= highest(INT8))
 
     @cached_property
@@ -66,8 +77,7 @@ class Filters(Record):
         if self.shift is None:
             return self
         weights = self.weights.astype(np.int64) << self.shift[:, None, None, None]
-        largest_sums = (np.abs(self.bias, dtype=np.float64) + 128 * self.magnitudes) * 2.0**self.shift
-        if np.abs(weights).max() > highest(INT16) or largest_sums.max() > highest(INT32):
+        if np.abs(weights).max() > highest(INT16) or (self.largest_sums * 2.0**self.shift).max() > highest(INT32):
             return None
         return Filters(weights.astype(INT16), self.bias << self.shift, self.multiplier)
 
