@@ -21,8 +21,8 @@ from ..target import Target
 from ..templating import render
 from ..unit import Unit
 from .assembly import REGISTERS, Assembly, refill_cycles
-from .matrix import SUMS, TEMPORARIES, WEIGHTS, X
 from .scheduling import Block
+from .smlad import SUMS, TEMPORARIES, WEIGHTS, X
 from .staging import WordStaging
 
 TILES = len(SUMS) // BLOCK
