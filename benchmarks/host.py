@@ -27,7 +27,7 @@ def nncc_call(model, folder, flags, optimize):
     """A function that runs one inference, and the inputs that it uses."""
     compiled = nncc.compile(model, target="host", name="net", optimize=optimize)
     compiled.save(folder)
-    samples = random_samples([port.spec for port in compiled.plan.program.inputs], 1)
+    samples = random_samples(compiled.plan.program.input_specs, 1)
     inputs = {name: x[0, ...] for name, x in samples.items()}
     copies = "".join(f"memcpy(net_input_{i}(&arena), inputs[{i}], NET_INPUT_{i}_BYTES);" for i in range(len(inputs)))
     (folder / "call.c").write_text(

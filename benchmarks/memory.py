@@ -25,7 +25,7 @@ def measure(model, settings):
     compiled = nncc.compile(model, target="cortex-m4", **settings)
     with tempfile.TemporaryDirectory() as folder:
         compiled.save(folder)
-        samples = random_samples([port.spec for port in compiled.plan.program.inputs], 1)
+        samples = random_samples(compiled.plan.program.input_specs, 1)
         profile = run_on_emulator(Path(folder), samples).profile
     report = compiled.report
     ram = report["arena_bytes"] + profile.static_ram_bytes + profile.stack_bytes

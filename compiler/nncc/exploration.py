@@ -118,7 +118,7 @@ def _measure(
     assert target.hardware
     try:
         program = compile(model, target=target, **options).plan.program
-        specs = [port.spec for port in program.inputs]
+        specs = program.input_specs
         inputs = read_samples(Path(data), specs) if data else random_samples(specs, samples)
     except (NnccError, DataError) as error:
         return Point(changes, target.hardware.on_chip_bytes, None, str(error))

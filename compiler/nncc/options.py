@@ -19,6 +19,14 @@ Quantize = Literal["int8"]
 Data: TypeAlias = "str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike"
 Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]
 
+_CHOICES = {
+    "quantize": (None, *get_args(Quantize)),
+    "project": (None, *get_args(Project)),
+    "optimize": get_args(Goal),
+    "allocator": get_args(Allocator),
+    "weight_format": get_args(WeightFormat),
+}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -51,14 +59,11 @@ class Options:
         return self.quantize is not None or self.prune is not None
 
     def __post_init__(self) -> None:
-        if self.quantize not in (None, *get_args(Quantize)):
-            raise NnccError(f"--quantize: {self.quantize!r} is not one of {', '.join(get_args(Quantize))}.")
+        for option, choices in _CHOICES.items():
+            if (value := getattr(self, option)) not in choices:
+                named = ", ".join(filter(None, choices))
+                raise NnccError(f"--{option.replace('_', '-')}: {value!r} is not one of {named}.")
         if self.int8_io and not self.quantize:
             raise NnccError("--int8-io takes its scales from quantising. Add --quantize int8.")
         if self.calibration is not None and not self.is_lossy:
             raise NnccError("--calibration does nothing by itself. Add --quantize int8 or --prune.")
-        if self.project not in (None, *get_args(Project)):
-            raise NnccError(f"--project: {self.project!r} is not one of {', '.join(get_args(Project))}.")
-        for option, kind in (("optimize", Goal), ("allocator", Allocator), ("weight_format", WeightFormat)):
-            if (value := getattr(self, option)) not in (choices := get_args(kind)):
-                raise NnccError(f"--{option.replace('_', '-')}: {value!r} is not one of {', '.join(choices)}.")

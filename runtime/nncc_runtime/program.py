@@ -34,6 +34,11 @@ class Place(Record):
     def type(self) -> TensorType:
         return TensorType(self.dtype, self.layout.shape)
 
+    @property
+    def offset_bytes(self) -> int:
+        """From `address` to the first element."""
+        return self.layout.offset * self.dtype.itemsize
+
 
 @dataclass(frozen=True)
 class Port(Record):
@@ -104,6 +109,10 @@ class Program(Record):
     """The accelerator, if the target has one."""
     image: Array | None = None
     """Its commands and weights, with those of all loops and branches."""
+
+    @property
+    def input_specs(self) -> list[Spec]:
+        return [port.spec for port in self.inputs]
 
     @property
     def arena_type_bytes(self) -> int:

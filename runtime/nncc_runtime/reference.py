@@ -28,7 +28,7 @@ IMAGE_FILE = "image.bin"
 class Reference:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.inputs = [port.spec for port in program.inputs]
+        self.inputs = program.input_specs
         self.reset()
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Shape = tuple[int, ...]
+Counts = TypeVar("Counts", int, Array)
 
 BOOL: DType = np.dtype("bool")
 INT8: DType = np.dtype("int8")
@@ -40,7 +41,7 @@ class TensorType:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
 
 
-def ceil_div(value: int, divisor: int) -> int:
+def ceil_div(value: Counts, divisor: int) -> Counts:
     return -(-value // divisor)
 
 

@@ -30,7 +30,7 @@ def c_number(value: float, dtype: DType) -> str:
         return f"{dtype.name.upper()}_MIN"
     if dtype.itemsize == 8:
         return f"{dtype.name.upper()}_C({int(value)})"
-    return f"{int(value)}{'u' * (dtype == np.uint32)}"
+    return f"{int(value)}u" if dtype == np.uint32 else str(int(value))
 
 
 def array_definition(name: str, values: Array, qualifier: str = "") -> str:

@@ -1,6 +1,6 @@
 """The contract between the compiler and a target: a site goes in, and the kernels that could serve it come out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nncc_runtime.formats import FilterFormat
@@ -49,10 +49,7 @@ class Site:
 
     @staticmethod
     def of(
-        op: Op,
-        inputs: list[tuple[DType, Layout, int]],
-        outputs: list[tuple[DType, Layout, int]],
-        band: int = 0,
+        op: Op, inputs: list[tuple[DType, Layout, int]], outputs: list[tuple[DType, Layout, int]], band: int = 0
     ) -> "Site":
         """From each operand's type, layout and ring."""
 
@@ -107,3 +104,8 @@ class Kernel:
     def flash_bytes(self) -> int:
         """As if it shared nothing."""
         return self.code_bytes + self.weight_bytes + sum(self.shared_code.values())
+
+
+def shared_code_of(kernels: Iterable[Kernel]) -> dict[str, int]:
+    """The routines that any of them names, each once."""
+    return {key: size for kernel in kernels for key, size in kernel.shared_code.items()}

@@ -8,10 +8,11 @@ from the last, so a target's inner loops know nothing of padding, dilation, grou
 import math
 import operator
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, TypeVar
 
 from nncc_runtime.formats import FilterFormat
 from nncc_runtime.layout import Layout
@@ -264,7 +265,7 @@ class Inner:
         total = 0.0
         for length, count in walk.lines.items():
             whole, rest = divmod(length, strip)
-            tails = [rest - rest % self.granule, self.granule * bool(rest % self.granule)]
+            tails = [rest - rest % self.granule, self.granule if rest % self.granule else 0]
             total += count * (whole * one(strip) + sum(one(pixels) for pixels in tails if pixels))
             total += count * (walk.along.before + walk.along.overhang) * self.scratch_bytes(1) / walk.along.kernel / 2
         return int(total * self.passes + walk.site.calls * (costs.call + self.routine_bytes * costs.cold_code_byte))
@@ -305,3 +306,11 @@ class Inner:
 
     def _emit(self, unit: Unit, strip: int) -> str:
         return render("portable", "strips", inner=self, walk=self.walk, strip=strip, unit=unit)
+
+
+InnerT = TypeVar("InnerT", bound=Inner)
+
+
+def fastest(inners: Iterable[InnerT]) -> InnerT:
+    """Each is judged at its longest strip."""
+    return min(inners, key=lambda inner: inner.cycles(inner.strips()[-1]))

@@ -57,7 +57,8 @@ class Unit:
             self._names[key] = self._fresh(stem)
             head = " ".join(filter(None, ["static", qualifier, returns, self._names[key]]))
             statements = indent(body, 1)
-            self.routines.append(f"/* {comment} */\n" * bool(comment) + f"{head}({parameters})\n{{\n{statements}\n}}\n")
+            heading = f"/* {comment} */\n" if comment else ""
+            self.routines.append(f"{heading}{head}({parameters})\n{{\n{statements}\n}}\n")
         return self._names[key]
 
     def assembly(self, stem: str, parameters: Sequence[str], lines: Sequence[str], comment: str = "") -> str:

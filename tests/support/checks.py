@@ -14,7 +14,7 @@ SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 
 
 def samples_for(compiled, count=2):
-    return random_samples([port.spec for port in compiled.plan.program.inputs], count)
+    return random_samples(compiled.plan.program.input_specs, count)
 
 
 def run_onnxruntime(model, samples):

@@ -16,6 +16,10 @@ from nncc_targets.unit import mentions
 
 from ..planner import Plan, site_of
 
+_LAYER_PARAMETERS = {"arena": "uint8_t *", "external": "uint8_t *", "band": "int32_t "}
+"""A layer's function takes those that it uses."""
+_MOST_NODES_NAMED = 4
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -40,27 +44,27 @@ def write_steps(unit: Unit, plan: Plan, *, hooks: bool = True) -> str:
     calls = []
     for index, (layer, kernel) in enumerate(zip(program.layers, plan.kernels)):
         call = _define_layer(unit, layer, kernel, bodies[index], bindings[index], shared=uses[signatures[index]] > 1)
-        call = f"status = {call};" if kernel.may_fail else f"{call};"
-        lines = (
-            [f"{unit.macro('LAYER_BEGIN')}({index});", call, f"{unit.macro('LAYER_END')}({index});"]
-            if hooks
-            else [call]
-        )
-        calls.append("\n".join(lines + ["if (status) return status;"] * kernel.may_fail))
+        lines = [f"status = {call};" if kernel.may_fail else f"{call};"]
+        if hooks:
+            lines = [f"{unit.macro('LAYER_BEGIN')}({index});", *lines, f"{unit.macro('LAYER_END')}({index});"]
+        if kernel.may_fail:
+            lines.append("if (status) return status;")
+        calls.append("\n".join(lines))
 
-    pause = f"\n{unit.macro('YIELD')}();" * hooks
-    statements = ["int status;"] * any(kernel.may_fail for kernel in plan.kernels)
-    for banded, run in groupby(program.steps, lambda step: _is_in_stream(program, step.layer)):
-        steps = list(run)
-        statements += (
-            [_interleave(unit, steps, calls, pause)] if banded else [calls[step.layer] + pause for step in steps]
-        )
+    pause = f"\n{unit.macro('YIELD')}();" if hooks else ""
+    statements = ["int status;"] if any(kernel.may_fail for kernel in plan.kernels) else []
+    for banded, steps in groupby(program.steps, lambda step: _is_in_stream(program, step.layer)):
+        if banded:
+            statements.append(_interleave(unit, list(steps), calls, pause))
+        else:
+            statements += [calls[step.layer] + pause for step in steps]
     return "\n".join(statements)
 
 
 def _is_in_stream(program: Program, layer: int) -> bool:
     """A wait goes with the layer before it."""
-    return program.layers[layer - isinstance(program.layers[layer].op, Wait)].band > 0
+    owner = layer - 1 if isinstance(program.layers[layer].op, Wait) else layer
+    return program.layers[owner].band > 0
 
 
 def _interleave(unit: Unit, steps: Sequence[Step], calls: Sequence[str], pause: str) -> str:
@@ -85,14 +89,9 @@ def _bindings(unit: Unit, program: Program, layer: Layer, body: str) -> list[Bin
     def pointer(name: str, place: Place, qualifier: str) -> Binding:
         kind = f"{qualifier}{c_type(place.dtype)} *"
         if place.memory == "constant":
-            return Binding(
-                kind, name, f"{unit.table('constant', program.constants[place.address])} + {place.layout.offset}"
-            )
-        return Binding(
-            kind,
-            name,
-            f"({kind})(void *)({place.memory} + {place.address + place.layout.offset * place.dtype.itemsize})",
-        )
+            table = unit.table("constant", program.constants[place.address])
+            return Binding(kind, name, f"{table} + {place.layout.offset}")
+        return Binding(kind, name, f"({kind})(void *)({place.memory} + {place.address + place.offset_bytes})")
 
     site = site_of(layer)
     bindings = [
@@ -108,12 +107,9 @@ def _bindings(unit: Unit, program: Program, layer: Layer, body: str) -> list[Bin
     if layer.band:
         first, rows = f"band * {layer.band}", layer.row_count
         last = f"{first} + {layer.band}"
-        bindings += [
-            Binding("int32_t ", "first", first),
-            Binding(
-                "int32_t ", "last", f"band < {rows // layer.band} ? {last} : {rows}" if rows % layer.band else last
-            ),
-        ]
+        if rows % layer.band:
+            last = f"band < {rows // layer.band} ? {last} : {rows}"
+        bindings += [Binding("int32_t ", "first", first), Binding("int32_t ", "last", last)]
     return [binding for binding in bindings if mentions(body, binding.name)]
 
 
@@ -127,23 +123,19 @@ def _define_layer(
     """Gives the C that calls it."""
     returns, opaque = "int" if kernel.may_fail else "void", unit.macro("NOINLINE")
     if isinstance(layer.op, RowwiseOp) and not layer.band:
-        limits = [
-            f"{name} = {value}" for name, value in (("first", 0), ("last", layer.row_count)) if mentions(body, name)
-        ]
-        body = f"const int32_t {', '.join(limits)};\n" * bool(limits) + body
-    body += "\nreturn 0;" * kernel.may_fail
+        rows = {"first": 0, "last": layer.row_count}
+        if limits := [f"{name} = {value}" for name, value in rows.items() if mentions(body, name)]:
+            body = f"const int32_t {', '.join(limits)};\n{body}"
+    if kernel.may_fail:
+        body += "\nreturn 0;"
     if shared:
         routine = unit.routine(f"{kernel.name}_kernel", _parameters(bindings), body, returns=returns, qualifier=opaque)
-        body = f"{'return ' * kernel.may_fail}{routine}({', '.join(binding.value for binding in bindings)});"
+        call = f"{routine}({', '.join(binding.value for binding in bindings)});"
+        body = f"return {call}" if kernel.may_fail else call
     else:
         body = "".join(f"{b.type}const {b.name} = {b.value};\n" for b in bindings) + body
-
-    arguments = {
-        name: kind
-        for name, kind in (("arena", "uint8_t *"), ("external", "uint8_t *"), ("band", "int32_t "))
-        if mentions(body, name)
-    }
-    parameters = ", ".join(kind + name for name, kind in arguments.items()) or "void"
+    arguments = [name for name in _LAYER_PARAMETERS if mentions(body, name)]
+    parameters = ", ".join(_LAYER_PARAMETERS[name] + name for name in arguments) or "void"
     body = f"{unit.macro('FENCE')}();\n{body}"
     name = unit.routine(
         layer.name, parameters, body, returns=returns, qualifier=opaque, comment=_describe(layer, kernel)
@@ -154,7 +146,9 @@ def _define_layer(
 def _describe(layer: Layer, kernel: Kernel) -> str:
     inputs, outputs = (", ".join(str(place.type) for place in places) for places in (layer.inputs, layer.outputs))
     conv = conv_of(layer.op)
-    facts = [f"{layer.op.label}{f' {conv.window}' if conv else ''}: {inputs} -> {outputs}"]
-    facts += [f"{kernel.format.family} weights, {kernel.name} kernel"] if kernel.format else []
-    facts += [f"from {c_string(node)}" for node in layer.onnx_nodes[:4]]
+    title = f"{layer.op.label} {conv.window}" if conv else layer.op.label
+    facts = [f"{title}: {inputs} -> {outputs}"]
+    if kernel.format:
+        facts.append(f"{kernel.format.family} weights, {kernel.name} kernel")
+    facts += [f"from {c_string(node)}" for node in layer.onnx_nodes[:_MOST_NODES_NAMED]]
     return "\n * ".join(facts)

@@ -53,7 +53,7 @@ class NodeErrors(UnsupportedError):
         for problem in self.problems:
             groups[problem.operator, problem.cause].append(problem.node)
         lines = [f"{_listing(names)} ({operator}): {cause}." for (operator, cause), names in groups.items()]
-        heading = [f"{len(self.problems)} nodes cannot be compiled:"] * (len(lines) > 1)
+        heading = [f"{len(self.problems)} nodes cannot be compiled:"] if len(lines) > 1 else []
         super().__init__("\n  ".join(heading + lines))
 
 
@@ -71,4 +71,4 @@ def _operator_name(node: onnx.NodeProto) -> str:
 
 def _listing(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return f"node{'s' * (len(names) > 1)} {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}"
+    return f"node{'s' if len(names) > 1 else ''} {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}"

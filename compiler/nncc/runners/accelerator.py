@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncc.errors import NnccError
-from nncc.runners.machine import Buffer, Machine
 from nncc_runtime.npu import Hardware
 from nncc_runtime.npu.bus import Bus
 from nncc_runtime.npu.device import Control, Device, Register
 from nncc_runtime.npu.recorder import Recorder
+
+from ..errors import NnccError
+from .machine import Buffer, Machine
 
 
 class Accelerator:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from nncc.errors import NnccError
+from ..errors import NnccError
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from nncc.runners import qemu
-from nncc.runners.accelerator import Accelerator
-from nncc.runners.cores import core_named
-from nncc.runners.firmware import build_firmware
-from nncc.runners.folder import CompiledFolder
-from nncc.runners.machine import Machine
-from nncc.runners.results import LayerProfile, Profile, Run
-from nncc.runners.toolchain import require_extra
+from . import qemu
+from .accelerator import Accelerator
+from .cores import core_named
+from .firmware import build_firmware
+from .folder import CompiledFolder
+from .machine import Machine
+from .results import LayerProfile, Profile, Run
+from .toolchain import require_extra
 
 
 def run_on_emulator(

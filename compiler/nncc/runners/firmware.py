@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nncc.errors import NnccError
-from nncc.runners.cores import Core
-from nncc.runners.folder import CompiledFolder
-from nncc.runners.toolchain import BOARDS, ZIG_CC, Builder, require_extra
 from nncc_targets.portable.scalars import LIBRARY
+
+from ..errors import NnccError
+from .cores import Core
+from .folder import CompiledFolder
+from .toolchain import BOARDS, ZIG_CC, Builder, require_extra
 
 _MARK_BYTES = 2
 _LIBRARY_CALL = re.compile(rf"\b({'|'.join(LIBRARY.values())})f?\(".encode())

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from nncc.errors import NnccError
 from nncc_runtime.data import Spec
 from nncc_runtime.npu import Hardware
 from nncc_runtime.types import TensorType
+
+from ..errors import NnccError
 
 POISON = 0xA5
 """Fills memory that the model must write before it reads."""

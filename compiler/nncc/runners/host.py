@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nncc.errors import NnccError
-from nncc.runners.folder import CompiledFolder
-from nncc.runners.results import Run
-from nncc.runners.toolchain import Builder, diagnostics, host_compiler
+from ..errors import NnccError
+from .folder import CompiledFolder
+from .results import Run
+from .toolchain import Builder, diagnostics, host_compiler
 
 _STATUS_BYTES = 4
 
@@ -35,7 +35,7 @@ def run_on_host(
     with tempfile.TemporaryDirectory(prefix="nncc-") as name:
         scratch = Path(name)
         builder = Builder([compiler] if compiler else host_compiler(), scratch)
-        native = ["-march=native"] * (model.target in ("host", "aarch64"))
+        native = ["-march=native"] if model.target in ("host", "aarch64") else []
         program = builder.build_model(model, "host.c.j2", [*native, *flags, "-lm"], "model.exe")
         return Run(run_program(model, samples, [program, str(len(samples)), "inputs", "results"], scratch))
 

@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from nncc.errors import NnccError
-from nncc.runners.cores import Core
-from nncc.runners.firmware import Firmware
-from nncc.runners.folder import POISON
-from nncc.runners.stopwatch import Outcome, Stopwatch
+from nncc_runtime.types import round_up
+
+from ..errors import NnccError
+from .cores import Core
+from .firmware import Firmware
+from .folder import POISON
+from .stopwatch import Outcome, Stopwatch
 
 _PAGE = 4096
 _BUFFERS = range(0x6000_0000, 0xA000_0000)  # a Cortex-M's external RAM, the largest region for data
 _STACK_BYTES = 256 * 1024
 _RETURN_ADDRESS = 0x1000  # below the flash of emulator.ld, and clear of null pointers
 _POISON = bytes([POISON])
-
-
-def _whole_pages(size: int) -> int:
-    return -(-size // _PAGE) * _PAGE
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Buffer:
 
     @property
     def fences(self) -> tuple[range, range]:
-        return range(self.address - _PAGE, self.address), range(self.end, _whole_pages(self.end) + _PAGE)
+        return range(self.address - _PAGE, self.address), range(self.end, round_up(self.end, _PAGE) + _PAGE)
 
 
 class Machine:
@@ -142,7 +140,7 @@ class Machine:
         for writable, access in ((False, UC_PROT_EXEC), (True, UC_PROT_WRITE)):
             if sections := [section for section in self._firmware.sections if section.writable == writable]:
                 start = min(section.address for section in sections) // _PAGE * _PAGE
-                end = _whole_pages(max(section.end for section in sections))
+                end = round_up(max(section.end for section in sections), _PAGE)
                 self._engine.mem_map(start, end - start, UC_PROT_READ | access)
         for section in self._firmware.sections:
             self.write(section.address, section.data)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nncc.errors import NnccError
-from nncc.runners.cores import CORTEX_M4
-from nncc.runners.firmware import cross_compiler, read_image
-from nncc.runners.folder import CompiledFolder
-from nncc.runners.host import run_program
-from nncc.runners.results import LayerProfile, Profile, Run
-from nncc.runners.toolchain import BOARDS, ZIG_CC, Builder, require_extra
+from ..errors import NnccError
+from .cores import CORTEX_M4
+from .firmware import cross_compiler, read_image
+from .folder import CompiledFolder
+from .host import run_program
+from .results import LayerProfile, Profile, Run
+from .toolchain import BOARDS, ZIG_CC, Builder, require_extra
 
 _CORTEX_M55 = replace(
     CORTEX_M4,

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nncc.errors import NnccError
-from nncc.runners.folder import CompiledFolder
-from nncc.runners.results import Run
+from ..errors import NnccError
+from .folder import CompiledFolder
+from .results import Run
 
 
 def run_on_reference(folder: Path, inputs: Mapping[str, np.ndarray]) -> Run:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from nncc.errors import NnccError
-from nncc.runners.cores import Core
-from nncc.runners.firmware import Firmware
-from nncc.runners.toolchain import Builder, host_compiler
+from ..errors import NnccError
+from .cores import Core
+from .firmware import Firmware
+from .toolchain import Builder, host_compiler
 
 _SOURCE = Path(__file__).with_suffix(".c")
 _END_MARK = -1

@@ -13,8 +13,9 @@ from pathlib import Path
 import jinja2
 
 import nncc_targets
-from nncc.errors import NnccError
-from nncc.runners.folder import POISON, CompiledFolder
+
+from ..errors import NnccError
+from .folder import POISON, CompiledFolder
 
 BOARDS = Path(nncc_targets.__file__).parent / "boards"
 

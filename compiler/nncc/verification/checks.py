@@ -75,7 +75,7 @@ def _verify(
     program = compiled.plan.program
     total = min(map(len, given_inputs.values()), default=1)
     count = min(count, total)
-    inputs = as_samples(given_inputs, [port.spec for port in program.inputs])
+    inputs = as_samples(given_inputs, program.input_specs)
     given_samples, samples = (
         [{name: x[i, ...] for name, x in arrays.items()} for i in range(count if labels is None else total)]
         for arrays in (given_inputs, inputs)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar
 
-import numpy as np
-
 from ..ops import Conv, Filters, Fused, Op
 from ..records import Record
 from ..types import INT8, Array
@@ -35,7 +33,7 @@ def split_filters(filters: Filters, scaled: bool) -> tuple[Array, dict[str, Arra
     """The weights, as int8 if `scaled`, and by name the arrays that have one entry a filter."""
     weights, scale = filters.weights, filters.scale if scaled else None
     if scale is not None:
-        weights = np.rint(weights / scale[:, None, None, None]).astype(INT8)
+        weights = filters.steps.astype(INT8)
     others = {"bias": filters.bias, "scale": scale, "multiplier": filters.multiplier, "shift": filters.shift}
     return weights, {name: array for name, array in others.items() if array is not None}
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..types import INT8, UINT8, UINT32, Array
+from ..types import INT8, UINT8, UINT32, Array, ceil_div
 from .sparse import SparseFormat
 
 REPEAT = 0x80
@@ -79,7 +79,7 @@ def _encode_stream(stream: Array, zero: int, threshold: float, repeats: bool) ->
     starts = np.flatnonzero((kinds == 0) | (np.diff(kinds, prepend=0) != 0))
 
     longest, spans = _longest_run(repeats), np.diff(starts, append=len(stream))
-    pieces = -(-spans // longest)
+    pieces = ceil_div(spans, longest)
     lengths = np.full(pieces.sum(), longest)
     lengths[np.cumsum(pieces) - 1] = spans - (pieces - 1) * longest
     starts = np.repeat(starts, pieces)

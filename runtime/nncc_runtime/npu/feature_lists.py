@@ -7,7 +7,7 @@ import numpy as np
 
 from ..formats.lists import feature_bias, weight_indices
 from ..ops import Axis, Window
-from ..types import INT32, Array
+from ..types import INT32, Array, ceil_div
 from .bus import Call, totals
 from .commands import Operand, Tiling
 from .pipeline import new_beats
@@ -117,7 +117,7 @@ class FeatureLists:
         """A step lasts as long as its busiest bank or port, or the remappers, need. Gives the number of updates."""
         call, count = self.call, len(self.beats)
         loads = self._loads.reshape(-1, call.hardware.pes)
-        spread = np.maximum(-(-loads.sum(axis=1) // call.hardware.pes), remapping)
+        spread = np.maximum(ceil_div(loads.sum(axis=1), call.hardware.pes), remapping)
         banked = np.maximum(loads.max(axis=1), spread)
         weighed = np.maximum(banked, weight_reads)
         cycles = np.maximum(np.maximum(weighed, self.step_reads), 1)

@@ -8,7 +8,7 @@ import numpy as np
 from ..formats import Lists
 from ..formats.lists import weight_indices
 from ..ops import Axis, Window
-from ..types import INT32, Array, lowest
+from ..types import INT32, Array, ceil_div, lowest
 from .bus import Call, totals
 from .commands import Fold, IndexConvolution, IndexPool, Weights
 from .feature_lists import DROPPED, FeatureLists
@@ -65,7 +65,7 @@ def run_index(call: Call, command: IndexConvolution) -> Array:
     # A complete list only has to be rotated onto the banks. Each weight with an index of its own needs a remapper.
     indexed = totals(lists.step, weights.lengths[lists.channel], len(lists.step_pass))
     reads = _weight_reads(lists, weights, call.hardware.weight_port)
-    multiplies = lists.charge(reads, -(-indexed // call.hardware.remappers))
+    multiplies = lists.charge(reads, ceil_div(indexed, call.hardware.remappers))
     call.counters.multiplies += multiplies
     call.counters.skipped_multiplies += places.size * window.taps * group_channels - multiplies
     finish_convolution(call, command, sums[places], lists.output_pass + 1, lists.beats)

@@ -75,7 +75,8 @@ def disassemble(program: bytes) -> Microcode:
             arity = 1 if operation in _UNARY else 3 if operation == "where" else 2
             operands = tuple(steps[number] for number in code.read(arity))
             steps.append(Lookup(dtype, *operands[::-1]) if operation == "lookup" else Apply(dtype, operation, operands))
-        names += [operation] * (operation not in _WIRING)
+        if operation not in _WIRING:
+            names.append(operation)
     return Microcode(steps[-1], len(names), names.count("mul"), names.count("lookup"))
 
 

@@ -20,7 +20,7 @@ def run_move(call: Call, command: Move) -> Array:
     if command.decode:
         rows, sizes = zip(*(_CodedRow(call, command, source, row).read() for row in call.rows))
         values = np.concatenate(rows)
-        beats["external_reads"] = -(-_shares(sizes, width, owners) // call.hardware.external_port)
+        beats["external_reads"] = ceil_div(_shares(sizes, width, owners), call.hardware.external_port)
         call.counters.external_read_bytes += sum(sizes)
     else:
         values = call.load(source, call.addresses(source, *place).ravel(), beats, owners)

@@ -26,13 +26,13 @@ class Values:
         self.place = (row + first_row, column, np.arange(channels))
 
     def spend(self, trips: int, operations: int, multiplies: int = 0) -> None:
-        self.beats["output"] += trips * -(-self.counts // self.call.hardware.output_lanes)
+        self.beats["output"] += trips * ceil_div(self.counts, self.call.hardware.output_lanes)
         self.call.counters.output_operations += operations * len(self.owners)
         self.call.counters.output_multiplies += multiplies * len(self.owners)
 
     def leave_accumulators(self) -> None:
         """Reading a sum takes a cycle of its bank from the engine."""
-        self.beats["work"] += -(-self.counts // self.call.hardware.pes)
+        self.beats["work"] += ceil_div(self.counts, self.call.hardware.pes)
         self.call.counters.accumulator_accesses += len(self.owners)
 
     def load(self, operand: Operand) -> Array:
@@ -95,7 +95,7 @@ def pass_elements(call: Call, result: Operand) -> int:
 
 def _execute(call: Call, program: bytes, inputs: Sequence[Array], beats: Array, counts: Array) -> Array:
     code = disassemble(program)
-    beats["output"] += code.trips(call.hardware) * -(-counts // call.hardware.output_lanes)
+    beats["output"] += code.trips(call.hardware) * ceil_div(counts, call.hardware.output_lanes)
     beats["weight_reads"] += code.lookups * counts
     call.counters.output_operations += code.operations * int(counts.sum())
     call.counters.output_multiplies += code.multiplies * int(counts.sum())

@@ -50,8 +50,9 @@ class _Host(Machine):
             raise device.fault
 
     def _address(self, place: Place) -> int:
-        base = self._constants[place.address] if place.memory == "constant" else self._addresses[place.memory]
-        return base + place.address * (place.memory != "constant") + place.layout.offset * place.dtype.itemsize
+        if place.memory == "constant":
+            return self._constants[place.address] + place.offset_bytes
+        return self._addresses[place.memory] + place.address + place.offset_bytes
 
     def _body(self, layer: Layer, body: Subprogram) -> "_Host":
         """Its arena is the layer's scratch."""

@@ -9,8 +9,8 @@ from nncc_runtime.formats import Lists
 from nncc_runtime.types import INT8
 
 from ..kernel import Kernel
-from ..sparse.strips import SparseInner, fastest, is_wanted
-from ..strips import Walk
+from ..sparse.strips import SparseInner, is_wanted
+from ..strips import Walk, fastest
 from ..target import Target
 from ..unit import Unit
 from . import fpu, gather_float

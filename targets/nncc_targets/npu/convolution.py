@@ -99,8 +99,12 @@ def _workpiece(site: Site, target: Target, conv: Conv, epilogue: Epilogue) -> Wo
 def _cuts(conv: Conv) -> Iterator[list[range]]:
     """Ways to cut the filters. A piece is some whole groups, or a part of one."""
     members = conv.outputs // conv.groups
-    across, within = [(conv.outputs, members)] * (conv.groups > 1), [(members, 1)] * (members > 1 or conv.groups == 1)
-    for whole, unit in across + within:
+    spans = []
+    if conv.groups > 1:
+        spans.append((conv.outputs, members))
+    if members > 1 or conv.groups == 1:
+        spans.append((members, 1))
+    for whole, unit in spans:
         powers = (unit << power for power in range((whole // unit - 1).bit_length())[::-1])
         for step in (whole, *powers):
             starts = range(0, conv.outputs, whole)

@@ -1,7 +1,7 @@
 """Loops and branches: they copy operands into the arena of a body, which is their scratch, and results out of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 from nncc_runtime.layout import Layout
 from nncc_runtime.ops import Branch, Control, Loop
@@ -9,7 +9,7 @@ from nncc_runtime.program import Place
 from nncc_runtime.subprogram import Subprogram
 
 from ..csyntax import c_type, linear
-from ..kernel import Kernel, Operand, Site
+from ..kernel import Kernel, Operand, Site, shared_code_of
 from ..target import Target
 from ..unit import Unit
 from .loops import Nest
@@ -31,6 +31,7 @@ class _Copy:
 
     operand: Operand
     place: Place
+    _: KW_ONLY
     inwards: bool
     each_trip: bool = False
 
@@ -41,12 +42,9 @@ class _Copy:
         outside = Layout(layout.shape[1:], layout.strides[1:]) if self.each_trip else layout
         nest = Nest.over([outside, Layout.dense(outside.shape)], slice(None), "i")
         at = linear(("trip", layout.strides[0] if self.each_trip else 0), (nest.indices[0], 1))
-        address = place.address + place.layout.offset * place.dtype.itemsize
-        sides = (
-            f"{self.operand.name}[{at}]",
-            f"(({c_type(place.dtype)} *)(void *)(body + {address}))[{nest.indices[1]}]",
-        )
-        return nest.around(f"{sides[self.inwards]} = {sides[not self.inwards]};")
+        outer = f"{self.operand.name}[{at}]"
+        inner = f"(({c_type(place.dtype)} *)(void *)(body + {place.address + place.offset_bytes}))[{nest.indices[1]}]"
+        return nest.around(f"{inner} = {outer};" if self.inwards else f"{outer} = {inner};")
 
 
 def loop_kernels(site: Site, target: Target) -> list[Kernel]:
@@ -54,9 +52,12 @@ def loop_kernels(site: Site, target: Target) -> list[Kernel]:
     assert isinstance(op, Loop)
     (body,) = _bodies(op)
     program = body.program
-    reads = [_Copy(x, port.place, True, each_trip=True) for x, port in zip(site.inputs, program.inputs)]
-    starts = [_Copy(x, place, True) for x, place in zip(site.inputs[len(reads) :], program.states)]
-    writes = [_Copy(y, port.place, False, stack) for y, port, stack in zip(site.outputs, program.outputs, op.stacked)]
+    reads = [_Copy(x, port.place, inwards=True, each_trip=True) for x, port in zip(site.inputs, program.inputs)]
+    starts = [_Copy(x, place, inwards=True) for x, place in zip(site.inputs[len(reads) :], program.states)]
+    writes = [
+        _Copy(y, port.place, inwards=False, each_trip=stack)
+        for y, port, stack in zip(site.outputs, program.outputs, op.stacked)
+    ]
 
     def statements(unit: Unit) -> str:
         trip = _lines([*reads, _call(unit, body), *(copy for copy in writes if copy.each_trip)])
@@ -72,8 +73,8 @@ def branch_kernels(site: Site, target: Target) -> list[Kernel]:
     assert isinstance(op, Branch)
 
     def arm(unit: Unit, body: CompiledBody) -> str:
-        reads = (_Copy(x, port.place, True) for x, port in zip(operands, body.program.inputs))
-        writes = (_Copy(y, port.place, False) for y, port in zip(site.outputs, body.program.outputs))
+        reads = (_Copy(x, port.place, inwards=True) for x, port in zip(operands, body.program.inputs))
+        writes = (_Copy(y, port.place, inwards=False) for y, port in zip(site.outputs, body.program.outputs))
         return _lines([*reads, _call(unit, body), *writes])
 
     def statements(unit: Unit) -> str:
@@ -92,10 +93,11 @@ def _lines(statements: Sequence[object]) -> str:
 
 
 def _call(unit: Unit, body: CompiledBody) -> str:
-    fails = body.steps.may_fail
-    steps = f"(void)arena;\n{body.steps.emit(unit)}\n{unit.macro('FENCE')}();" + "\nreturn 0;" * fails
-    routine = unit.routine("body", "uint8_t *arena", steps, returns="int" if fails else "void")
-    return f"const int status = {routine}(body);\nif (status) return status;" if fails else f"{routine}(body);"
+    steps = f"(void)arena;\n{body.steps.emit(unit)}\n{unit.macro('FENCE')}();"
+    if not body.steps.may_fail:
+        return f"{unit.routine('body', 'uint8_t *arena', steps)}(body);"
+    routine = unit.routine("body", "uint8_t *arena", f"{steps}\nreturn 0;", returns="int")
+    return f"const int status = {routine}(body);\nif (status) return status;"
 
 
 def _kernel(site: Site, target: Target, statements: Callable[[Unit], str]) -> Kernel:
@@ -107,7 +109,7 @@ def _kernel(site: Site, target: Target, statements: Callable[[Unit], str]) -> Ke
     slack = max(0, alignment - _SCRATCH_ALIGNMENT)
 
     def emit(unit: Unit) -> str:
-        gap = f" + (0u - (uintptr_t)scratch) % {alignment}" * bool(slack)
+        gap = f" + (0u - (uintptr_t)scratch) % {alignment}" if slack else ""
         return f"uint8_t *const body = (uint8_t *)scratch{gap};\n{statements(unit)}"
 
     copying = sum(x.layout.size for x in operands) * (costs.load + costs.store + costs.loop)
@@ -120,6 +122,6 @@ def _kernel(site: Site, target: Target, statements: Callable[[Unit], str]) -> Ke
         stack_bytes=max(body.stack_bytes for body in steps) + target.frame_bytes,
         scratch_bytes=max(body.scratch_bytes for body in steps) + slack,
         weight_bytes=sum(body.weight_bytes for body in steps),
-        shared_code={key: size for body in steps for key, size in body.shared_code.items()},
+        shared_code=shared_code_of(steps),
         may_fail=any(body.may_fail for body in steps),
     )

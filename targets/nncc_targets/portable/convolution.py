@@ -8,13 +8,14 @@ from nncc_runtime.types import INT8, UINT8, DType, ceil_div
 
 from ..csyntax import c_type
 from ..kernel import Kernel, Site
-from ..strips import Inner, Walk
+from ..strips import Walk, fastest
 from ..target import Target
 from ..templating import render
 from ..unit import Unit
 from .epilogue import CEpilogue, scalings
 
 ADDRESS_REGISTERS = 3
+"""Those that a tile leaves for its pointers and its count."""
 MOST_PIXELS = 6
 MOST_UNROLLED_MACS = 160
 DEPTHWISE_PASS_BYTES = 64
@@ -31,20 +32,14 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
         if op.is_depthwise:
             shapes = [DepthwiseTile(walk, target, n, scaled, 1, 1) for n in lengths if n + 3 <= registers]
             shapes = [tile for tile in shapes if tile.granule == 1 or tile.is_unrolled]
-            tiles += {min(shapes, key=_best_cycles), shapes[0]}
+            tiles += {fastest(shapes), shapes[0]}
         else:
             sizes = [(n, block) for n in lengths for block in (2, 4, 8) if n * block + min(n, block) + 1 <= registers]
-            fastest = min(
-                (MatrixTile(walk, target, n, scaled, b, 2 if n * b > 8 else 4) for n, b in sizes), key=_best_cycles
-            )
-            tiles += [fastest, MatrixTile(walk, target, 1, scaled, 2, 1)]
+            best = fastest(MatrixTile(walk, target, n, scaled, b, 2 if n * b > 8 else 4) for n, b in sizes)
+            tiles += [best, MatrixTile(walk, target, 1, scaled, 2, 1)]
             if (scaled or op.is_integer) and op.filters.is_int4 and op.outputs // op.groups % 2 == 0:
                 tiles += [replace(tile, nibbles=True) for tile in tiles[-2:]]
     return [kernel for tile in sorted(tiles, key=lambda t: (t.scaled, t.granule)) for kernel in tile.kernels()]
-
-
-def _best_cycles(tile: Inner) -> int:
-    return tile.cycles(tile.strips()[-1])
 
 
 @dataclass(frozen=True)
@@ -88,8 +83,8 @@ class CTile(CEpilogue):
         parameters += [f"const {c_type(dtype)} *{name}" for name, dtype in self.arrays.items()]
         body = render("portable", self.template, tile=self, walk=self.walk, unit=unit)
         routine = unit.routine(self.name, ", ".join(parameters), body, qualifier=unit.macro("NOINLINE"))
-        step = " / 2" * self.nibbles + f" * {self.taps}"
-        arrays = (f"{name} + channel" + step * (name == "weights") for name in self.arrays)
+        skipped = f"channel / 2 * {self.taps}" if self.nibbles else f"channel * {self.taps}"
+        arrays = (f"{name} + {skipped if name == 'weights' else 'channel'}" for name in self.arrays)
         return f"{routine}(result, windows, count, {', '.join(arrays)});"
 
 

@@ -16,70 +16,80 @@ from . import scalars
 from .loops import Nest, each_row
 
 UNROLL = 4
+FEWEST_UNROLLED_ELEMENTS = 64
 MOST_UNROLLED_CYCLES = 24
 """An element that takes longer gains little from unrolling."""
 
 
 def map_kernels(site: Site, target: Target) -> list[Kernel]:
     assert isinstance(site.op, Map)
-    return [kernel for expr in scalars.forms(site.op.expr) for kernel in _loops(site, target, expr)]
+    return [kernel for expr in scalars.forms(site.op.expr) for kernel in _MapLoop(site, target, expr).kernels()]
 
 
-def _loops(site: Site, target: Target, expr: Expr) -> list[Kernel]:
-    """A plain loop, and maybe an unrolled one."""
-    costs, operands = target.costs, (*site.inputs, site.output)
-    read = sorted({leaf.index for leaf in expr.walk() if isinstance(leaf, Input)})
-    row = Nest.over([x.layout for x in operands], slice(1, None), "i")
-    outer, length, strides = row.split()
-    flat = coalesce(*(x.layout for x in operands))
-    # Where rows follow each other in every operand, one loop runs through all of them.
-    is_flat = len(flat[0].shape) == 1 and not any(x.ring for x in operands)
-    if is_flat:
-        strides = tuple(layout.strides[0] for layout in flat)
+class _MapLoop:
+    """The innermost loop runs along a row, or through all rows where they follow each other in every operand."""
 
-    def elements(unit: Unit, count: int, pointers: Sequence[str]) -> str:
+    def __init__(self, site: Site, target: Target, expr: Expr) -> None:
+        self.site, self.target, self.expr = site, target, expr
+        self.operands = (*site.inputs, site.output)
+        layouts = [x.layout for x in self.operands]
+        self.outer, self.length, self.strides = Nest.over(layouts, slice(1, None), "i").split()
+        flat = coalesce(*layouts)
+        self.is_flat = len(flat[0].shape) == 1 and not any(x.ring for x in self.operands)
+        if self.is_flat:
+            self.strides = tuple(layout.strides[0] for layout in flat)
+        self.element_cycles = scalars.cycles(expr, target.costs) + target.costs.store
+        self.run = max(self.length * (site.band or site.rows) if self.is_flat else self.length, 1)
+        """The elements that the innermost loop takes before it starts again."""
+
+    def kernels(self) -> list[Kernel]:
+        """A plain loop, and maybe an unrolled one."""
+        is_long = self.run >= UNROLL and self.site.output.layout.size >= FEWEST_UNROLLED_ELEMENTS
+        unrolls = (1, UNROLL) if is_long and self.element_cycles <= MOST_UNROLLED_CYCLES else (1,)
+        return [self._kernel(unroll) for unroll in unrolls]
+
+    def _kernel(self, unroll: int) -> Kernel:
+        costs, size = self.target.costs, self.site.output.layout.size
+        each = self.element_cycles + costs.loop / unroll
+        cycles = size * each + self.site.calls * costs.call + size / self.run * 2 * costs.loop
+        copies = unroll + 1 if self.length % unroll else unroll
+        code = 64 + copies * (scalars.code_bytes(self.expr) + 4)
+        stack = self.target.frame_bytes + 4 * unroll * len(list(self.expr.walk()))
+        kernel = Kernel("map", lambda unit: self._emit(unit, unroll), int(cycles), code, stack)
+        return scalars.calling(kernel, self.expr)
+
+    def _emit(self, unit: Unit, unroll: int) -> str:
+        if self.is_flat:
+            start, stop = linear(("first", self.length)), linear(("last", self.length))
+            pointers = [x.name for x in self.operands]
+        else:
+            start, stop = "0", str(self.length)
+            rows = (x.row("y") for x in self.operands)
+            pointers = [row if at == "0" else f"({row} + ({at}))" for row, at in zip(rows, self.outer.indices)]
+        fixed = [i for i in self.expr.inputs_read if not self.strides[i]]
+        lines = [f"const {c_type(self.operands[i].dtype)} fixed{i} = *{pointers[i]};" for i in fixed]
+        loops = [(start, stop, unroll)]
+        if self.length % unroll:
+            lines.append(f"const int32_t rest = {stop} - ({stop} - {start}) % {unroll};")
+            loops = [(start, "rest", unroll), ("rest", stop, 1)]
+        for low, high, step in loops:
+            body = self._elements(unit, step, pointers)
+            lines.append(f"for (int32_t i = {low}; i < {high}; i += {step}) {{\n{body}\n}}")
+        return "\n".join(lines) if self.is_flat else each_row(self.outer.around("\n".join(lines)))
+
+    def _elements(self, unit: Unit, count: int, pointers: Sequence[str]) -> str:
         """Every load comes before the stores, which the C compiler must assume may overlap them."""
         lines, stores = [], []
         for turn in range(count):
             *sources, result = (
                 f"{pointer}[{linear(('i', stride), constant=turn * stride)}]"
-                for pointer, stride in zip(pointers, strides)
+                for pointer, stride in zip(pointers, self.strides)
             )
-            sources = [source if strides[i] else f"fixed{i}" for i, source in enumerate(sources)]
-            code, value = scalars.statements(unit, expr, sources, f"v{turn}_" if count > 1 else "v")
+            sources = [source if self.strides[i] else f"fixed{i}" for i, source in enumerate(sources)]
+            code, value = scalars.statements(unit, self.expr, sources, f"v{turn}_" if count > 1 else "v")
             lines.append(code)
             stores.append(f"{result} = {value};")
         return "\n".join(lines + stores)
-
-    def kernel(unroll: int) -> Kernel:
-        has_rest = length % unroll > 0
-
-        def emit(unit: Unit) -> str:
-            start, stop = (linear(("first", length)), linear(("last", length))) if is_flat else ("0", str(length))
-            pointers = [
-                x.name if is_flat else x.row("y") if index == "0" else f"({x.row('y')} + ({index}))"
-                for x, index in zip(operands, outer.indices)
-            ]
-            lines = [f"const {c_type(operands[i].dtype)} fixed{i} = *{pointers[i]};" for i in read if not strides[i]]
-            if has_rest:
-                lines.append(f"const int32_t rest = {stop} - ({stop} - {start}) % {unroll};")
-            loops = [(start, "rest", unroll), ("rest", stop, 1)] if has_rest else [(start, stop, unroll)]
-            for low, high, step in loops:
-                lines.append(
-                    f"for (int32_t i = {low}; i < {high}; i += {step}) {{\n{elements(unit, step, pointers)}\n}}"
-                )
-            return "\n".join(lines) if is_flat else each_row(outer.around("\n".join(lines)))
-
-        size = site.output.layout.size
-        cycles = size * (each + costs.loop / unroll) + site.calls * costs.call + size / run * 2 * costs.loop
-        code = 64 + (unroll + has_rest) * (scalars.code_bytes(expr) + 4)
-        stack = target.frame_bytes + 4 * unroll * len(list(expr.walk()))
-        return scalars.calling(Kernel("map", emit, int(cycles), code, stack), expr)
-
-    each = scalars.cycles(expr, costs) + costs.store
-    run = max(length * (site.band or site.rows) if is_flat else length, 1)
-    is_worth_unrolling = each <= MOST_UNROLLED_CYCLES and run >= UNROLL and site.output.layout.size >= 64
-    return [kernel(1), *[kernel(UNROLL)] * is_worth_unrolling]
 
 
 def add_kernels(site: Site, target: Target) -> list[Kernel]:

@@ -8,7 +8,7 @@ from nncc_runtime.ops import Fused
 from nncc_runtime.types import round_up
 
 from ..csyntax import c_type
-from ..kernel import Kernel, Operand, Site
+from ..kernel import Kernel, Operand, Site, shared_code_of
 from ..target import Target
 from ..unit import Unit
 
@@ -61,7 +61,7 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
             code_bytes=sum(part.code_bytes for part in parts),
             stack_bytes=max(part.stack_bytes for part in parts) + 32,
             scratch_bytes=conv.scratch_bytes + unpooled_bytes,
-            shared_code={key: size for part in parts for key, size in part.shared_code.items()},
+            shared_code=shared_code_of(parts),
         )
 
     # Rows below the last window are never computed, which changes the length of the last line.

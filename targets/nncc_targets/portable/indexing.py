@@ -32,10 +32,11 @@ class _Indexed:
 
     def around(self, unit: Unit, body: str) -> str:
         wide = "int32_t" if self.indices.dtype.itemsize < 4 or self.indices.dtype == "int32" else "int64_t"
+        index = f"const int32_t index = (int32_t)(given < 0 ? given + {self.size} : given);" if self.size > 1 else ""
         return self.outer.around(f"""
             const {wide} given = {self.indices.name}[{self.outer.indices[2]}];
             if (given < -{self.size} || given >= {self.size}) return {unit.macro("ERROR_INDEX")};
-            {f"const int32_t index = (int32_t)(given < 0 ? given + {self.size} : given);" * (self.size > 1)}
+            {index}
             {self.inner.around(body)}
         """)
 

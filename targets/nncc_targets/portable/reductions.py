@@ -50,7 +50,7 @@ class _Reduction:
         self.work: dict[frozenset[int], float] = defaultdict(float)
         """The cycles of one term, by the kept loops that they vary with. The rest of a tile shares them."""
         for part in self.op.expr.walk():
-            steps = [self.outer.strides[leaf.index] for leaf in part.walk() if isinstance(leaf, Input)]
+            steps = [self.outer.strides[index] for index in part.inputs_read]
             loops = frozenset(loop for strides in steps for loop, stride in enumerate(strides) if stride)
             self.work[loops] += scalars.price(part, target.costs)
 
@@ -99,10 +99,12 @@ class _Reduction:
         places = [self.outer.offsets(corner) for corner in itertools.product(*map(range, tile))]
         totals = [f"total{i}" for i in range(len(places))]
         bases = [x.row("y") if site.band else x.name for x in (*site.inputs, site.output)]
-        read = {leaf.index for leaf in op.expr.walk() if isinstance(leaf, Input)}
         start = scalars.number(unit, identity(op.fold, op.expr.dtype), op.expr.dtype)
 
-        head = [f"const {c_type(site.inputs[i].dtype)} *x{i} = {bases[i]} + ({self.outer.indices[i]});" for i in read]
+        head = [
+            f"const {c_type(site.inputs[i].dtype)} *x{i} = {bases[i]} + ({self.outer.indices[i]});"
+            for i in op.expr.inputs_read
+        ]
         head += [f"{c_type(op.expr.dtype)} {total} = {start};" for total in totals]
         steps: list[str] = []
         stores: list[str] = []
@@ -116,10 +118,9 @@ class _Reduction:
             steps.append(f"{lines}\n{total} = {value};")
         for total, place in zip(totals, places):
             lines, value = scalars.statements(unit, op.finish, [total], f"f{len(stores)}_")
-            unused = f"(void){total};" * (not any(isinstance(leaf, Input) for leaf in op.finish.walk()))
-            stores.append(
-                f"{unused}{lines}\n{bases[-1]}[{linear((self.outer.indices[-1], 1), constant=place[-1])}] = {value};"
-            )
+            unused = "" if op.finish.inputs_read else f"(void){total};"
+            at = linear((self.outer.indices[-1], 1), constant=place[-1])
+            stores.append(f"{unused}{lines}\n{bases[-1]}[{at}] = {value};")
         body = self.outer.around("\n".join([*head, self.inner.around("\n".join(steps), [unroll]), *stores]), tile)
         return each_row(body) if site.band else body
 
@@ -130,9 +131,8 @@ def cumulate_kernels(site: Site, target: Target) -> list[Kernel]:
     step = folding(op.fold, Input(x.dtype, 0), 1)
 
     def emit(unit: Unit) -> str:
-        outer, inner = (
-            Nest.over([x.layout, out.layout], axes, stem) for axes, stem in ((slice(-1), "i"), (slice(-1, None), "k"))
-        )
+        outer = Nest.over([x.layout, out.layout], slice(-1), "i")
+        inner = Nest.over([x.layout, out.layout], slice(-1, None), "k")
         source, result = (f"{v.name}[{i} + {k}]" for v, i, k in zip((x, out), outer.indices, inner.indices))
         lines, value = scalars.statements(unit, step, [source, "total"])
         start = f"{c_type(x.dtype)} total = {scalars.number(unit, identity(op.fold, x.dtype), x.dtype)};"

@@ -64,7 +64,7 @@ def forms(expr: Expr) -> list[Expr]:
 
     expanded = expr.rewrite(expand)
     terms = len(list(expanded.walk()))
-    return [expr, *[expanded] * (len(list(expr.walk())) < terms <= _MOST_EXPANDED_TERMS)]
+    return [expr, expanded] if len(list(expr.walk())) < terms <= _MOST_EXPANDED_TERMS else [expr]
 
 
 def cycles(expr: Expr, costs: Costs) -> float:
@@ -181,7 +181,7 @@ def _value(unit: Unit, expr: Expr, operands: Sequence[str]) -> str:
             operands = [f"{x} / {scale}", zero_point]
     if _from_library(expr) and not expr.definition:
         unit.headers.add("math.h")
-        return f"{LIBRARY[function]}{'f' * (source == FLOAT32)}({', '.join(operands)})"
+        return f"{LIBRARY[function]}{'f' if source == FLOAT32 else ''}({', '.join(operands)})"
     return f"{_routine(unit, expr, unsigned)}({', '.join(operands)})"
 
 
@@ -205,9 +205,10 @@ def _routine(unit: Unit, expr: Apply, unsigned: str) -> str:
             format=np.finfo(source) if source.kind == "f" else None,
             **limits,
         )
+    converts = function in ("cast", "bitcast", "quantize")
     is_long = expr.definition or FLOAT16 in (source, dtype) or function in ("pow", "sqrt")
     return unit.routine(
-        f"{function}_{source}" + f"_to_{dtype}" * (function in ("cast", "bitcast", "quantize")),
+        f"{function}_{source}_to_{dtype}" if converts else f"{function}_{source}",
         ", ".join(f"{c_type(kind)} {name}" for kind, name in zip(types, "abc")),
         body,
         returns=c_type(dtype),

@@ -24,12 +24,13 @@ WORD = 4
 def _list_maker(unit: Unit, x: Operand, value_type: DType, zero: float, bias: int, relative: bool) -> str:
     """The name of a routine that lists one channel of a row, and gives the list's length."""
     kind, zero_text = c_type(x.dtype), c_number(zero, x.dtype)
+    listed = f"value - {zero_text}" if relative and zero else "value"
     body = f"""
         int32_t count = 0;
         for (int32_t x = 0; x < {x.layout.shape[1]}; x++) {{
             const {kind} value = row[x * {x.layout.strides[1]}];
             indices[count] = x + {bias};
-            values[count] = value{f" - {zero_text}" * bool(relative and zero)};
+            values[count] = {listed};
             count += value != {zero_text};
         }}
         return count;
@@ -52,8 +53,10 @@ def _convolution(epilogue: CEpilogue) -> Kernel:
     # With no stride or dilation a stored index is an offset into the sums, whose margins take what falls outside.
     direct = columns.stride == columns.dilation == 1
     least_index = int(weight_indices(columns)[0])
-    margin = max(0, -least_index - feature_bias(columns)) * direct
-    width = margin + max(columns.outputs, (columns.before + columns.size) * direct)
+    margin, width = 0, columns.outputs
+    if direct:
+        margin = max(0, -least_index - feature_bias(columns))
+        width = margin + max(columns.outputs, columns.before + columns.size)
 
     def emit(unit: Unit) -> str:
         maker = _list_maker(unit, walk.x, op.filters.bias.dtype, op.pad_value, feature_bias(columns), relative=True)

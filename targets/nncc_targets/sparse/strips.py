@@ -1,8 +1,6 @@
 """What the sparse inner loops of all targets share."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from nncc_runtime.ops import Conv
 from nncc_runtime.types import DType, round_up
@@ -10,8 +8,6 @@ from nncc_runtime.types import DType, round_up
 from ..kernel import Kernel
 from ..strips import Inner
 from ..target import Target
-
-Tile = TypeVar("Tile", bound=Inner)
 
 MOST_DENSITY = 0.7
 """With a larger share of non-zero weights, no sparse format is faster or smaller than a dense one."""
@@ -23,10 +19,6 @@ def is_sparse(op: Conv) -> bool:
 
 def is_wanted(family: str, op: Conv, target: Target) -> bool:
     return is_sparse(op) if target.weight_format == "auto" else target.weight_format == family
-
-
-def fastest(tiles: Iterable[Tile]) -> Tile:
-    return min(tiles, key=lambda tile: tile.cycles(tile.strips()[-1]))
 
 
 @dataclass(frozen=True)

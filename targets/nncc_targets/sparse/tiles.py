@@ -10,11 +10,11 @@ from nncc_runtime.types import Array, ceil_div
 from ..csyntax import c_type
 from ..kernel import Kernel
 from ..portable.epilogue import CEpilogue, scalings
-from ..strips import Walk
+from ..strips import Walk, fastest
 from ..target import Target
 from ..templating import render
 from ..unit import Unit
-from .strips import SparseInner, fastest, is_wanted
+from .strips import SparseInner, is_wanted
 
 ADDRESS_REGISTERS = 7
 MOST_PIXELS = 8

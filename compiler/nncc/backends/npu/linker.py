@@ -62,12 +62,13 @@ class Linker:
 
     def _kept(self, program: Program, spans: Mapping[int, range], repeats: bool) -> dict[int, int]:
         """For layers that take turns, and that fit the weight buffer together, where the first of them begins."""
-        turns = [list(spans)] * repeats
+        turns = [list(spans)] if repeats else []
         last_calls = {step.layer: position for position, step in enumerate(program.steps)}
         reach = list(accumulate((last_calls[step.layer] for step in program.steps), max))
         for _, run in groupby(enumerate(program.steps), lambda entry: _run_end(reach, entry[0])):
             steps = [step.layer for _, step in run if step.layer in spans]
-            turns += [steps] * (len(steps) > len(set(steps)))
+            if len(steps) > len(set(steps)):
+                turns.append(steps)
 
         kept: dict[int, int] = {}
         for layers in filter(None, turns):

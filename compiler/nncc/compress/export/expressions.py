@@ -85,7 +85,7 @@ def _call(w: Writer, expr: Apply, operands: list[str]) -> str:
         case "rem":
             return w.add("Mod", *operands, fmod=1)
         case "and" | "or" | "xor":
-            return w.add("Bitwise" * (expr.dtype != BOOL) + function.title(), *operands)
+            return w.add(function.title() if expr.dtype == BOOL else f"Bitwise{function.title()}", *operands)
         case "shift_left" | "shift_right" if expr.dtype.kind == "u":
             return w.add("BitShift", *operands, direction=function.removeprefix("shift_").upper())
     if function not in _OPERATORS:

@@ -24,17 +24,15 @@ def write_conv(w: Writer, op: Conv, node: Node) -> Value:
         weights, source = weights[:, :, 0, 0], w.read(View(x.tensor, x.layout.reshape(x.shape[::2]) or x.layout))
     else:
         source = w.read_image(x, op.window.images)
-    unit = (
-        None
-        if filters.scale is None or x.tensor not in w.dequantized
-        else filters.scale * np.float32(w.dequantized[x.tensor][1].value)
-    )
+    unit = None
+    if filters.scale is not None and x.tensor in w.dequantized:
+        _, input_scale, _ = w.dequantized[x.tensor]
+        unit = filters.scale * np.float32(input_scale.value)
     operands = source, _quantized(w, weights, filters.scale, INT8, INT16), _quantized(w, filters.bias, unit, INT32)
-    y = (
-        w.add("Gemm", *operands, transB=1)
-        if is_dense
-        else w.add("Conv", *operands, group=op.groups, **_window(op.window))
-    )
+    if is_dense:
+        y = w.add("Gemm", *operands, transB=1)
+    else:
+        y = w.add("Conv", *operands, group=op.groups, **_window(op.window))
     if (op.low, op.high) == (0, np.inf):
         y = w.add("Relu", y)
     elif (op.low, op.high) != (-np.inf, np.inf):
