@@ -1,7 +1,11 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from onnx import helper
+
+from support.nets import Net
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,3 +47,18 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def models():
     return Path(__file__).parent.parent / "models"
+
+
+@pytest.fixture
+def hostile_name():
+    return (
+        'a"\'*/ </script><script>document.title=\'broken\'</script>??/\n#error """ größe ${X} {{7*7}} [red]\x1b[2J %s\\'
+    )
+
+
+@pytest.fixture
+def hostile_model(hostile_name):
+    net = Net()
+    x = net.input([1, 2], np.float32, hostile_name)
+    net.nodes.append(helper.make_node("Relu", [x], [f"{hostile_name}!"], hostile_name))
+    return net.model(f"{hostile_name}!")

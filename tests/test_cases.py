@@ -4,18 +4,16 @@ import json
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
-from nncc.cli import main
 from nncc.runners import run_on_emulator, run_on_host, run_on_reference
 from support.checks import SANITIZERS, assert_close
+from support.programs import nncc_output
 
 
 def check_case(case, target, folder, flags=("-O2",)):
     facts = json.loads((case / "case.json").read_text())
     inputs, expected = (dict(np.load(case / name)) for name in ("inputs.npz", "expected.npz"))
-    arguments = ["compile", str(case / "model.onnx"), "-o", str(folder), "--target", target, *facts.get("flags", [])]
-    assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
+    nncc_output("compile", case / "model.onnx", "-o", folder, "--target", target, *facts.get("flags", []))
     report = json.loads((folder / "report.json").read_text())
     inputs = {port["name"]: inputs[port["name"]] for port in report["inputs"]}
 
@@ -25,9 +23,8 @@ def check_case(case, target, folder, flags=("-O2",)):
         unit = np.abs(want).max() if want.dtype.kind == "f" else 1
         assert np.abs(reference[name].astype(np.float64) - want).mean() <= facts.get("mean_error", np.inf) * unit
 
-    run = (run_on_emulator if report["core"] else run_on_host)(
-        folder, {n: x[:2] for n, x in inputs.items()}, flags=flags
-    )
+    run_on = run_on_emulator if report["core"] else run_on_host
+    run = run_on(folder, {name: x[:2] for name, x in inputs.items()}, flags=flags)
     assert_close(run.outputs, {name: y[:2] for name, y in reference.items()}, 0, max(2e-4, facts["max_error"]))
     if run.profile:
         assert run.profile.stack_bytes <= report["stack_bytes"]

@@ -7,22 +7,15 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 
 import nncc
-from nncc.cli import main
 from support.checks import assert_close, run_c, run_onnxruntime
+from support.programs import nncc_output
 
 
 @pytest.fixture(scope="module")
 def data(models):
     return dict(np.load(models / "fashion_samples.npz"))
-
-
-def invoke(*arguments):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
 
 
 @pytest.mark.parametrize("target", ["portable", "cortex-m4"])
@@ -48,13 +41,13 @@ def test_one_sample_in_gives_one_sample_out(models, data):
 
 def test_the_commands_agree_wherever_they_run(models, tmp_path, monkeypatch, data):
     monkeypatch.chdir(tmp_path)
-    summary = invoke("compile", models / "fashion_int8.onnx", "--dump-ir")
+    summary = nncc_output("compile", models / "fashion_int8.onnx", "--dump-ir")
     assert all(
         word in summary for word in ("= depthwise(", "flash", "RAM", "largest layers", "nncc run fashion_int8_c")
     )
     np.savez("few.npz", x=data["x"][:2])
     printed = {
-        on: invoke("run", "fashion_int8_c", "few.npz", "--on", on, "-o", f"{on}.npz")
+        on: nncc_output("run", "fashion_int8_c", "few.npz", "--on", on, "-o", f"{on}.npz")
         for on in ("reference", "host", "emulator")
     }
     for on in printed:

@@ -20,17 +20,17 @@ from nncc_runtime.types import Array
 from nncc_targets import Target, built_in_targets, read_target
 
 from . import backends, passes, progress
+from .backends.folder import MANIFEST, write_folder
+from .backends.names import checked_name, name_for
+from .backends.report import Report, build_report, count_weights
 from .compress import compress, describe
 from .compress.export import export, write_model
 from .errors import NnccError
 from .frontend import load_model, lower
 from .ir import Graph, format_graph, verify
-from .names import checked_name, name_for
 from .nesting import plan_nested
 from .options import Options
-from .output import MANIFEST, write_folder
 from .planner import Plan
-from .report import Report, build_report, count_weights
 
 Model = str | os.PathLike[str] | onnx.ModelProto
 

@@ -20,7 +20,7 @@ from nncc_targets.settings import SettingError, build
 
 from . import progress
 from .api import Model, compile, find_target
-from .backends.scatter import Dot, scatter_plots
+from .backends.plots import Dot, scatter_plots
 from .errors import NnccError
 
 FIGURES = ("cycles", "energy_pj", "pe_utilisation", "multiplies", "external_read_bytes", "external_write_bytes")

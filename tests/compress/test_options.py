@@ -3,13 +3,12 @@ import json
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 
 import nncc
-from nncc.cli import main
 from nncc.errors import NnccError
 from support.compression import draws, small_cnn
 from support.nets import Net
+from support.programs import nncc_command
 
 GOOD = np.ones((4, 3, 8, 8), np.float32)
 
@@ -82,15 +81,11 @@ def test_plain_integer_products_are_refused_by_name():
         nncc.compile(model, prune=0.5)
 
 
-def compile_command(*arguments):
-    return CliRunner().invoke(main, ["compile", *map(str, arguments)])
-
-
 def test_the_command_says_what_it_did_and_saves_the_model(fashion, tmp_path):
     model, calibration, *_ = fashion
     saved, folder = tmp_path / "small.onnx", tmp_path / "out"
-    result = compile_command(
-        model, "-o", folder, "--quantize", "int8", "--calibration", calibration, "--save-onnx", saved
+    result = nncc_command(
+        "compile", model, "-o", folder, "--quantize", "int8", "--calibration", calibration, "--save-onnx", saved
     )
     (name,) = json.loads((folder / "report.json").read_text())["compression"]["float_layers"]
     assert "softmax" in name.lower()
@@ -108,7 +103,7 @@ def test_the_given_model_is_never_overwritten(tmp_path):
     before = model.read_bytes()
     for given, saved in (("model", "model"), ("link", "model"), ("model", "link")):
         paths = tmp_path / f"{given}.onnx", "--save-onnx", tmp_path / f"{saved}.onnx", "-o", tmp_path / "out"
-        result = compile_command(*paths, "--prune", "0.5")
+        result = nncc_command("compile", *paths, "--prune", "0.5")
         assert (result.exit_code, "is the model being compiled" in result.stderr) == (1, True)
     assert model.read_bytes() == before
     assert sorted(path.name for path in tmp_path.iterdir()) == ["link.onnx", "model.onnx"]

@@ -5,13 +5,12 @@ import json
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from onnx import helper, numpy_helper
 
 import nncc
-from nncc.cli import main
 from nncc.errors import NnccError
 from support.nets import Net
+from support.programs import nncc_command
 
 
 def refusal(model, **options):
@@ -164,16 +163,16 @@ def test_quantised_inputs_and_outputs_have_their_scales():
 
 
 def test_inspect(models, tmp_path):
-    result = CliRunner().invoke(main, ["inspect", str(models / "fashion_int8.onnx")])
+    result = nncc_command("inspect", str(models / "fashion_int8.onnx"))
     assert result.exit_code == 0 and "float32[1,1,28,28]" in result.output and "depthwise" in result.output
 
     net = Net()
     onnx.save(net.model(net.NonZero(net.input([1, "width"]))), tmp_path / "m.onnx")
-    result = CliRunner().invoke(main, ["inspect", str(tmp_path / "m.onnx")])
+    result = nncc_command("inspect", str(tmp_path / "m.onnx"))
     assert result.exit_code == 1 and "--shape" in result.output and "'NonZero0'" in result.output
 
 
 def test_the_manual_lists_the_operators(models):
     """To update it, paste the output of `nncc ops --markdown`."""
-    table = CliRunner().invoke(main, ["ops", "--markdown"]).output
+    table = nncc_command("ops", "--markdown").output
     assert "Conv, " in table and table in (models.parent / "docs" / "operators.md").read_text(encoding="utf-8")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nncc.passes.fixed_point import integer_softmax
@@ -13,6 +13,7 @@ from nncc_runtime.expr import Input
 from nncc_runtime.ops import Axis, Conv, Filters, Fused, Pool, Softmax, SumPixels, Window
 from nncc_runtime.types import INT8, TensorType
 from support import layers
+from support.layers import examples
 from support.sites import Placement, placements, run_every_kernel
 
 pytestmark = pytest.mark.parametrize("target", ["portable", "cortex-m4", "cortex-m0plus", "rv32imc"])
@@ -23,10 +24,6 @@ def check(target, op, inputs, placement=Placement(), **build):  # noqa: B008
     return run_every_kernel(
         target, op, inputs, placement, lambda k: not k.format or k.format.family == "dense", **build
     )
-
-
-def examples(count):
-    return settings(max_examples=count * settings.default.max_examples // 100)
 
 
 @examples(25)

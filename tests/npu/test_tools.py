@@ -10,26 +10,19 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
 import nncc
-from nncc.cli import main
 from nncc_runtime.npu import Hardware
 from nncc_runtime.npu.commands import FIRST_OFFSET, Fault
 from nncc_runtime.npu.system import System
 from npu import rig
 from support.checks import samples_for
+from support.programs import nncc_output
 
 COMPILED = nncc.compile(rig.chain(4, 8, 4, side=6), target="npu", name="net")
 SAMPLES = samples_for(COMPILED, 2)
-
-
-def nncc_command(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
 
 
 @pytest.fixture
@@ -61,7 +54,7 @@ def test_energy_follows_the_table():
 @pytest.mark.parametrize("on", ["reference", "emulator"])
 def test_the_trace_covers_an_inference_without_gap_or_overlap(folder, on):
     trace, counters = folder / "trace.json", folder / "counters.json"
-    assert "longest stall" in nncc_command("run", folder, "--on", on, "--trace", trace, "--counters", counters)
+    assert "longest stall" in nncc_output("run", folder, "--on", on, "--trace", trace, "--counters", counters)
     events = json.loads(trace.read_text())["traceEvents"]
     slices = [event for event in events if event["ph"] == "X"]
     ends = [0, *(event["ts"] + event["dur"] for event in slices)]
@@ -71,12 +64,12 @@ def test_the_trace_covers_an_inference_without_gap_or_overlap(folder, on):
 
 def test_only_an_accelerator_can_be_traced(tmp_path):
     nncc.compile(rig.chain(4, 4, side=4)).save(tmp_path)
-    assert "--target npu" in nncc_command("run", tmp_path, "--trace", tmp_path / "trace.json", status=1)
+    assert "--target npu" in nncc_output("run", tmp_path, "--trace", tmp_path / "trace.json", status=1)
 
 
 def test_explore_writes_a_table_and_a_plot(tmp_path):
     onnx.save(rig.chain(16, 16, 16), model := tmp_path / "net.onnx")
-    nncc_command(
+    nncc_output(
         "explore",
         model,
         "--set",
@@ -94,9 +87,9 @@ def test_explore_writes_a_table_and_a_plot(tmp_path):
     assert "feature_bytes is 64" in rows["16", "64"]["error"]
     assert len(ElementTree.parse(tmp_path / "sweep.svg").findall(".//{*}circle")) == 2 * 2
 
-    assert "Did you mean 'hardware.pes'" in nncc_command("explore", model, "--set", "pe=16", status=1)
-    assert "pes is 12" in nncc_command("explore", model, "--set", "pes=16,12", status=1)
-    assert "no accelerator" in nncc_command("explore", model, "--target", "portable", status=1)
+    assert "Did you mean 'hardware.pes'" in nncc_output("explore", model, "--set", "pe=16", status=1)
+    assert "pes is 12" in nncc_output("explore", model, "--set", "pes=16,12", status=1)
+    assert "no accelerator" in nncc_output("explore", model, "--target", "portable", status=1)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +146,7 @@ def test_a_damaged_folder_gives_an_error_on_the_reference_and_the_emulator(folde
     image = folder / "net_runtime" / "image.bin"
     word = f"0x{int.from_bytes(image.read_bytes()[12:16], 'little'):08x}"
     image.write_bytes(image.read_bytes()[:-1] + b"\xff")
-    assert f"offset {COMPILED.plan.program.layers[-1].command} " in nncc_command("run", folder, status=1)
+    assert f"offset {COMPILED.plan.program.layers[-1].command} " in nncc_output("run", folder, status=1)
     source = folder / "net.c"
     source.write_text(source.read_text().replace(word, "0"))
-    assert "offset 12 " in nncc_command("run", folder, "--on", "emulator", status=1)
+    assert "offset 12 " in nncc_output("run", folder, "--on", "emulator", status=1)

@@ -4,19 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nncc_runtime.ops import Axis, Conv, Filters, Window
 from support import layers
+from support.layers import examples
 from support.sites import Placement, placements, run_every_kernel
 
 targets = pytest.mark.parametrize("target", ["portable", "cortex-m4"])
 formats = pytest.mark.parametrize("format", ["list", "columns", "rle", "index"])
-
-
-def examples(count):
-    return settings(max_examples=count * settings.default.max_examples // 100)
 
 
 @st.composite

@@ -30,12 +30,16 @@ def run_onnxruntime(model, samples):
 
 
 def run_c(compiled, samples, **build):
-    """On the target's emulated core, or else on this machine under the sanitizers."""
     with tempfile.TemporaryDirectory() as folder:
         compiled.save(folder)
-        if compiled.report["core"]:
-            return run_on_emulator(Path(folder), samples, **build)
-        return run_on_host(Path(folder), samples, **{"flags": SANITIZERS, **build})
+        return run_folder(Path(folder), compiled.report["core"], samples, **build)
+
+
+def run_folder(folder, core, samples, **build):
+    """On the emulated core, or with none on this machine under the sanitizers."""
+    if core:
+        return run_on_emulator(folder, samples, **build)
+    return run_on_host(folder, samples, **{"flags": SANITIZERS, **build})
 
 
 def assert_close(got, want, steps=0, share=1e-4):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from nncc_runtime.expr import Input
@@ -12,6 +13,11 @@ from nncc_runtime.types import INT8, INT32
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 int8s = st.sampled_from([-128, 0, 127]) | st.integers(-128, 127)
 clamps = st.just((-128, 127)) | st.tuples(int8s, int8s).map(sorted)
+
+
+def examples(count, **more):
+    """Settings for `count` examples, or for as many times more as the profile asks."""
+    return settings(max_examples=count * settings.default.max_examples // 100, **more)
 
 
 @st.composite

@@ -12,8 +12,9 @@ import nncc
 from nncc.errors import NnccError
 from nncc.frontend.limits import all_nodes
 from nncc.frontend.registry import OPERATORS
-from support.checks import run_c, samples_for
-from support.node_cases import all_cases, as_array, is_eligible, shape_inputs
+
+from .checks import run_c, samples_for
+from .node_cases import all_cases, as_array, is_eligible, shape_inputs
 
 INTEGERS = [0, 0, 1, 1, -1, -1, 2, 2, -2, 3, 4, 5, 7, 64, -100, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63)]
 REALS = [0.0, -1.0, 0.5, 2.5, 1e-40, 1e30, -1e30, float("inf"), float("nan")]
@@ -87,11 +88,11 @@ def _change_field(rng, model):
     is_single = isinstance(value, Message | str | bytes | int | float)
     old = value if is_single else value[at := rng.randrange(len(value))]
     if isinstance(old, Message) or rng.random() < 0.15:
-        return (
+        if is_single:
             message.ClearField(field.name)
-            if is_single
-            else rng.choice([lambda: value.pop(at), lambda: value.append(old)])()
-        )
+        else:
+            rng.choice([lambda: value.pop(at), lambda: value.append(old)])()
+        return
     choices = {
         int: INTEGERS,
         float: REALS,
@@ -100,7 +101,10 @@ def _change_field(rng, model):
     }
     new = rng.choice(choices[type(old)])
     try:
-        setattr(message, field.name, new) if is_single else value.__setitem__(at, new)
+        if is_single:
+            setattr(message, field.name, new)
+        else:
+            value[at] = new
     except ValueError:
         message.ClearField(field.name)
 

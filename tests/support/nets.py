@@ -63,3 +63,21 @@ class Net:
         opsets = [helper.make_opsetid("", self.opset)]
         opsets += [helper.make_opsetid(domain, 1) for domain in sorted({node.domain for node in self.nodes} - {""})]
         return helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=10)
+
+
+def small_model(seed=0):
+    net = Net(seed)
+    return net.model(
+        net.Softmax(net.MatMul(net.Relu(net.MatMul(net.input([1, 4]), net.normal(4, 6))), net.normal(6, 3)))
+    )
+
+
+def int8_model():
+    """Two convolutions, from int8 to int8."""
+    net = Net()
+    x = net.dequantize(net.input([1, 4, 8, 8], np.int8), 0.05, 3)
+    for scale in (0.1, 0.2):
+        weights = net.weights(net.rng.integers(-127, 128, (4, 4, 3, 3), np.int8), [0.003] * 4)
+        steps = net.quantize(net.Conv(x, weights, pads=[1] * 4), scale, -5)
+        x = net.dequantize(steps, scale, -5)
+    return net.model(steps)

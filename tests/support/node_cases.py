@@ -13,7 +13,8 @@ import nncc
 from nncc.errors import NnccError, UnsupportedError
 from nncc.frontend.limits import all_nodes
 from nncc.frontend.ordering import names_read
-from support.checks import run_c, run_onnxruntime
+
+from .checks import run_c, run_onnxruntime
 
 PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?efdbhiqBHIQ"}
 """bool, float16 to float64, and the integers of 8 to 64 bits."""

@@ -10,8 +10,9 @@ import numpy as np
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import nncc
-from support.checks import assert_close, run_c, run_onnxruntime
-from support.nets import Net
+
+from .checks import assert_close, run_c, run_onnxruntime
+from .nets import Net
 
 MOST_ELEMENTS = 6000
 SAMPLES = 2

@@ -9,9 +9,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from nncc.backends import c_files
+from nncc.backends.report import build_report
 from nncc.planner import Plan, site_of
-from nncc.report import build_report
-from nncc.runners import run_on_emulator, run_on_host
 from nncc_runtime.expr import Input
 from nncc_runtime.formats import with_packed_filters
 from nncc_runtime.layout import Layout
@@ -20,7 +19,8 @@ from nncc_runtime.ops import Map
 from nncc_runtime.program import Layer, Place, Port, Program, Step
 from nncc_runtime.types import TensorType, ceil_div, round_up
 from nncc_targets import built_in_targets
-from support.checks import SANITIZERS, assert_close
+
+from .checks import assert_close, run_folder
 
 GAP = 8
 
@@ -105,7 +105,8 @@ def run_every_kernel(
         packed = with_packed_filters(op, kernel.format)
         index = bench.add(replace(layer, op=packed, outputs=(ring or window,), **scratch), kernel)
         drain = ring and bench.copier(ring, window)
-        bench.steps += [Step(index)] * (not band)
+        if not band:
+            bench.steps.append(Step(index))
         for call in calls[::-1] if placement.backwards and not op.accumulates else calls:
             bench.steps += [Step(feed, row) for i, feed in enumerate(feeds) for row in op.rows_read(i, call)]
             bench.steps += [Step(index, ceil_div(call.start, band)), *(Step(drain, row) for row in call if ring)]
@@ -114,9 +115,8 @@ def run_every_kernel(
     # The gaps after scratch are outputs too, so that a kernel which overruns its own shows.
     for layer in bench.layers:
         end = layer.scratch_address + layer.scratch_bytes
-        ports += [Port(f"after {layer.name}", Place("arena", end, np.dtype("u1"), Layout.dense([GAP])))] * bool(
-            layer.scratch_bytes
-        )
+        if layer.scratch_bytes:
+            ports.append(Port(f"after {layer.name}", Place("arena", end, np.dtype("u1"), Layout.dense([GAP]))))
 
     feeding = tuple(Port(f"x{i}", whole) for i, whole in enumerate(wholes))
     used = sorted({step.layer for step in bench.steps})
@@ -144,6 +144,4 @@ def run_plan(plan, target, samples, **build):
         (folder / "report.json").write_text(json.dumps(build_report(plan, "net", target, "", 0)))
         for path, content in c_files(plan, "net", target, "").items():
             (folder / path).write_bytes(content)
-        if target.core:
-            return run_on_emulator(folder, samples, **build)
-        return run_on_host(folder, samples, **{"flags": SANITIZERS, **build})
+        return run_folder(folder, target.core, samples, **build)

@@ -1,4 +1,4 @@
-"""Each backend turns a plan into files, given as their paths in the output folder and their bytes."""
+"""Each backend turns a plan into files, given as their paths and their bytes. `folder` writes them."""
 
 from .c import c_files
 from .html import html_files

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from nncc_runtime.program import Place, Program
 
-from ..footprints import byte_span, places_read, places_written
+from .footprints import byte_span, places_read, places_written
 
 
 @dataclass(frozen=True)

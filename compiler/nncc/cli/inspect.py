@@ -13,7 +13,7 @@ from .tables import print_json, print_table
 if TYPE_CHECKING:
     import onnx
 
-    from ..report import Report
+    from ..backends.report import Report
 
 
 @click.command("inspect")

@@ -20,9 +20,9 @@ from nncc_runtime.types import UINT8, Array
 from nncc_targets.csyntax import array_definition
 
 from .. import progress
+from ..backends.footprints import byte_span, places_written
+from ..backends.report import describe_port
 from ..backends.templating import render
-from ..footprints import byte_span, places_written
-from ..report import describe_port
 from ..runners import Run
 from .results import Difference, Tally
 

@@ -15,9 +15,9 @@ import pytest
 from nncc.cli import main
 from nncc_targets import built_in_targets
 from nncc_targets.settings import as_table
-from support.products import run
+from support.programs import run
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 UPKEEP = re.compile(r"(apt-get|git|pip|pytest|ruff|mypy|\.ci/run|source|\.|python3? (-m venv|benchmarks/\S+))(\s|$)")

@@ -9,8 +9,8 @@ import nncc
 from nncc import backends, passes
 from nncc.verification.results import Tally
 from nncc_runtime.ops import Conv
-from support.nets import Net
-from support.products import int8_model, nncc_command, small_model
+from support.nets import Net, int8_model, small_model
+from support.programs import nncc_command
 
 
 def with_faulty_pass(monkeypatch, before):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from .errors import NnccError
+from ..errors import NnccError
 
 MANIFEST = "report.json"
 """Its key "files" lists what nncc wrote."""

@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from nncc.cli import main
-from support.products import nncc_command, run, small_model
+from support.nets import small_model
+from support.programs import nncc_command, run
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from nncc_runtime.program import Layer
 from nncc_targets import Kernel, Target
 from nncc_targets.sparse.strips import is_sparse
 
-from .ir import Graph
-from .planner import Plan, site_of
-from .version import __version__
+from ..ir import Graph
+from ..planner import Plan, site_of
+from ..version import __version__
 
 Report = dict[str, Any]
 FORMAT_VERSION = 1

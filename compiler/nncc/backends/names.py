@@ -2,7 +2,7 @@
 
 from nncc_targets.csyntax import c_identifier
 
-from .errors import NnccError
+from ..errors import NnccError
 
 # NAME.h would hide these from any file that has the model's folder on its include path.
 _SYSTEM_HEADERS = """

@@ -14,8 +14,8 @@ import pytest
 import nncc
 from nncc_targets import unit
 from support.checks import check
-from support.nets import Net
-from support.products import STRICT, contents, int8_model, nncc_command, run, small_model, tool
+from support.nets import Net, int8_model, small_model
+from support.programs import STRICT, contents, nncc_command, run, tool
 
 COMPILERS = [("gcc",), ("clang", "clang-19")]
 

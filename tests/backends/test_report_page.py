@@ -7,8 +7,8 @@ import pytest
 
 import nncc
 from nncc.backends.memory_map import memory_map
-from support.nets import Net
-from support.products import int8_model, tool
+from support.nets import Net, int8_model
+from support.programs import tool
 
 
 @pytest.fixture(scope="module")

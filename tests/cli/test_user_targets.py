@@ -5,7 +5,7 @@ import pytest
 import nncc
 from nncc.api import find_target
 from support.checks import check
-from support.products import int8_model
+from support.nets import int8_model
 
 HEAD = 'format_version = 1\nextends = "cortex-m4"\n'
 

@@ -1,39 +1,24 @@
-"""Small models for tests of what surrounds the compiler, and ways to run programs on them."""
+"""Runs nncc's commands, and other programs."""
 
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from nncc.cli import main
 
-from .nets import Net
-
 STRICT = ("-Wall", "-Wextra", "-Werror")
-
-
-def small_model(seed=0):
-    net = Net(seed)
-    return net.model(
-        net.Softmax(net.MatMul(net.Relu(net.MatMul(net.input([1, 4]), net.normal(4, 6))), net.normal(6, 3)))
-    )
-
-
-def int8_model():
-    """Two convolutions, from int8 to int8."""
-    net = Net()
-    x = net.dequantize(net.input([1, 4, 8, 8], np.int8), 0.05, 3)
-    for scale in (0.1, 0.2):
-        weights = net.weights(net.rng.integers(-127, 128, (4, 4, 3, 3), np.int8), [0.003] * 4)
-        steps = net.quantize(net.Conv(x, weights, pads=[1] * 4), scale, -5)
-        x = net.dequantize(steps, scale, -5)
-    return net.model(steps)
 
 
 def nncc_command(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def nncc_output(*arguments, status=0):
+    result = nncc_command(*arguments)
+    assert result.exit_code == status, result.output
+    return result.output
 
 
 def tool(*names):

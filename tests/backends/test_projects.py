@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import nncc
-from support.products import STRICT, run, small_model, tool
+from support.nets import small_model
+from support.programs import STRICT, run, tool
 
 ARDUINO_H = """
 #include <stdio.h>
