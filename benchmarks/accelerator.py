@@ -5,7 +5,6 @@ python benchmarks/accelerator.py --cases DIR
 Without --cases it measures the example in models/ alone. Tables are Markdown.
 """
 
-import argparse
 import json
 import statistics
 import time
@@ -14,13 +13,13 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from common import MODELS, argument_parser, print_table
 
 import nncc
 from nncc.api import find_target
 from nncc.exploration import with_hardware
 from nncc.planner.double_ended import DoubleEnded
 
-MODELS = Path(__file__).parent.parent / "models"
 SAMPLES = 8
 
 
@@ -62,9 +61,8 @@ class WritingEveryLayerOut(DoubleEnded):
 
 
 def table(title, headings, rows):
-    print(f"\n### {title}\n\n| {' | '.join(headings)} |\n|---|{'---:|' * (len(headings) - 1)}", flush=True)
-    for row in rows:
-        print("|", " | ".join(cell if isinstance(cell, str) else f"{cell:,.0f}" for cell in row), "|", flush=True)
+    print(f"\n### {title}\n")
+    print_table(headings, rows)
 
 
 def against_vela(cases):
@@ -79,7 +77,7 @@ def against_vela(cases):
             f"{x['pe_utilisation']:.0%}",
             f"{x['energy_pj'] / 1e6:.1f}",
             case.vela or "",
-            f"{case.vela / x['cycles']:.2f}x" * bool(case.vela),
+            f"{case.vela / x['cycles']:.2f}x" if case.vela else "",
             f"{x['seconds']:.2f}",
         )
         for case, x in zip(cases, runs)
@@ -120,7 +118,7 @@ def mechanisms(cases, pruned_cnn, pruned_lstm):
         pairs = list(map(trial, chosen))
         cycles, energy = ([off[figure] / on[figure] for on, off in pairs] for figure in ("cycles", "energy_pj"))
         models = chosen[0].name if len(chosen) == 1 else f"all {len(chosen)}"
-        spread = f" ({min(cycles):.2f} to {max(cycles):.2f})" * (len(chosen) > 1)
+        spread = f" ({min(cycles):.2f} to {max(cycles):.2f})" if len(chosen) > 1 else ""
         mean = statistics.geometric_mean
         return name, models, f"{mean(cycles):.3f}x{spread}", f"{mean(energy):.2f}x"
 
@@ -151,8 +149,7 @@ def matrix_engine(case):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cases", type=Path, help="a folder of model cases, with tiny/ and fashion/")
+    parser = argument_parser(__doc__, cases="a folder of model cases, with tiny/ and fashion/")
     root = parser.parse_args().cases
     if not root:
         samples = np.load(MODELS / "fashion_samples.npz")["x"]

@@ -3,7 +3,6 @@
 python benchmarks/compile_time.py [--cases DIR]
 """
 
-import argparse
 import os
 import subprocess
 import sys
@@ -12,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from common import argument_parser, case_models
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support.nets import Net
 
 
@@ -76,8 +75,7 @@ def parallel_branches(nodes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cases", type=Path, help="also time each model in this folder's tiny/")
+    parser = argument_parser(__doc__, cases="also time each model in this folder's tiny/")
     parser.add_argument("--nodes", type=int, default=400, help="the smaller graph's size")
     arguments = parser.parse_args()
 
@@ -87,20 +85,16 @@ def main():
     show("nncc --help", *measure(sys.executable, "-m", "nncc", "--help"))
     with tempfile.TemporaryDirectory() as scratch:
         path, folder = Path(scratch, "model.onnx"), Path(scratch, "out")
-        for case in sorted(arguments.cases.glob("tiny/*/model.onnx")) if arguments.cases else []:
-            show(case.parent.name, *compile_file(case, folder))
+        for name, model in case_models(arguments.cases, "tiny/*").items():
+            show(name, *compile_file(model, folder))
 
         for build in (residual_blocks, elementwise_chain, parallel_branches):
             first = None
             for nodes in (arguments.nodes, 10 * arguments.nodes):
                 onnx.save(build(nodes), path)
                 seconds, mebibytes = compile_file(path, folder)
-                show(
-                    f"{build.__name__}, {nodes:,} nodes",
-                    seconds,
-                    mebibytes,
-                    f"x {seconds / first:.1f}" if first else "",
-                )
+                growth = f"x {seconds / first:.1f}" if first else ""
+                show(f"{build.__name__}, {nodes:,} nodes", seconds, mebibytes, growth)
                 first = seconds
 
         onnx.save(resnet50(), path)

@@ -3,15 +3,14 @@
 python benchmarks/compression.py [--cases DIR]
 """
 
-import argparse
 import time
 from pathlib import Path
 
 import numpy as np
+from common import MODELS, argument_parser, print_table
 
 import nncc
 
-MODELS = Path(__file__).parent.parent / "models"
 INT8 = {"quantize": "int8"}
 
 
@@ -37,11 +36,8 @@ def trials(cases):
         yield Path(case).name, *files, options
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path)
-    print("| Model | Options | Top-1 | Sparsity | Seconds |\n|---|---|---|---|---|")
-    for name, model, calibration, labelled, options in trials(parser.parse_args().cases):
+def rows(cases):
+    for name, model, calibration, labelled, options in trials(cases):
         data = np.load(labelled)
         for settings in [{}, *({"calibration": calibration, **lossy} for lossy in options)]:
             start = time.process_time()
@@ -51,7 +47,12 @@ def main():
             top1 = np.mean(scores.reshape(len(scores), -1).argmax(axis=1) == data["y"])
             flags = " ".join(f"--{key} {value}" for key, value in settings.items() if key != "calibration")
             label = f"`{flags}`" + ("" if settings["calibration"] else ", no data") if settings else "none"
-            print(f"| {name} | {label} | {top1:.2%} | {compiled.report['sparsity']:.1%} | {seconds:.1f} |", flush=True)
+            yield name, label, f"{top1:.2%}", f"{compiled.report['sparsity']:.1%}", f"{seconds:.1f}"
+
+
+def main():
+    parser = argument_parser(__doc__, cases="a folder of model cases, with tiny/ and fashion/")
+    print_table(("Model", "Options", "Top-1", "Sparsity", "Seconds"), rows(parser.parse_args().cases))
 
 
 if __name__ == "__main__":

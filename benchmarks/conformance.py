@@ -1,19 +1,17 @@
 """Runs ONNX's node tests through the compiled C and the Python reference, and counts the verdicts."""
 
-import argparse
 import re
 import sys
 from collections import Counter, defaultdict
 from functools import partial
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from common import argument_parser
 
 from support.node_cases import all_cases, is_eligible, judge, run_compiled, run_reference
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only the tests whose names match")
     parser.add_argument("--cc", help="the C compiler")
     parser.add_argument("--cflags", help="in place of the address and undefined-behaviour sanitizers")

@@ -1,17 +1,15 @@
 """Compares the C, the reference and onnxruntime on seeded random graphs."""
 
-import argparse
 import sys
 import traceback
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from common import argument_parser
 
 from support.random_graphs import check_seed
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=500)
     parser.add_argument("--targets", nargs="+", default=["portable", "cortex-m4"], help="each graph takes one of them")

@@ -4,7 +4,6 @@ The two take turns, so that both see the same machine, and each keeps its fastes
 buffers that they already hold, and both times include taking in the input.
 """
 
-import argparse
 import ctypes
 import shlex
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import onnxruntime
+from common import MODELS, argument_parser, case_models
 
 import nncc
 from nncc.runners.toolchain import Builder, host_compiler
@@ -20,7 +20,6 @@ from nncc_runtime.data import random_samples
 
 ROUNDS = 10
 ROUND_SECONDS = 0.03
-MODELS = Path(__file__).parent.parent / "models"
 
 
 def nncc_call(model, folder, flags, optimize):
@@ -63,13 +62,12 @@ def fastest(call):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path, help="a folder with tiny/*/model.onnx; the default is models/")
+    parser = argument_parser(__doc__, cases="a folder with tiny/*/model.onnx; the default is models/")
     parser.add_argument("--cflags", default="-O2 -march=native", help="write it as --cflags=...")
     parser.add_argument("--optimize", default="balanced")
     options = parser.parse_args()
     if options.cases:
-        models = {path.parent.name: path for path in sorted(options.cases.glob("tiny/*/model.onnx"))}
+        models = case_models(options.cases, "tiny/*")
     else:
         models = {path.stem: path for path in sorted(MODELS.glob("fashion*.onnx"))}
 

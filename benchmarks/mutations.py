@@ -1,17 +1,14 @@
 """Compiles seeded mutations of valid models under a 4 GB cap, and runs the C of each under the sanitizers."""
 
-import argparse
 import resource
 import signal
 import sys
 import traceback
 from collections import Counter
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+from common import MODELS, argument_parser, case_models
 
-from support.mutations import mutant, originals, try_mutant  # noqa: E402
+from support.mutations import mutant, originals, try_mutant
 
 MOST_SECONDS = 10
 
@@ -25,14 +22,13 @@ def on_alarm(number: int, frame: object) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__, cases="a folder whose edges/*/model.onnx are mutated too")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=2000)
-    parser.add_argument("--cases", type=Path, help="a folder whose edges/*/model.onnx are mutated too")
     parser.add_argument("--no-c", action="store_true", help="only compile, which is when the memory cap holds")
     arguments = parser.parse_args()
-    groups, files = originals(), sorted((ROOT / "models").glob("*.onnx"))
-    files += sorted(arguments.cases.glob("edges/*/model.onnx")) if arguments.cases else []
+    groups, files = originals(), sorted(MODELS.glob("*.onnx"))
+    files += case_models(arguments.cases, "edges/*").values()
     files = [path for path in files if "external" not in path.parent.name]
     if arguments.no_c:
         # The address sanitizer cannot start under it.

@@ -6,16 +6,14 @@ python benchmarks/sparsity.py --cases DIR
 Fails if integer outputs differ between formats, or if `auto` is over 3% slower than a format that is no larger.
 """
 
-import argparse
 import math
 import sys
 from pathlib import Path
 
 import numpy as np
+from common import argument_parser
 
 import nncc
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from support.checks import assert_close, run_c, samples_for
 from support.nets import Net
 
@@ -72,7 +70,7 @@ def panel(title, series, left, top):
     parts.append(f'<svg width="{width}" height="{height}" fill="none" stroke-width="2">')
     for format, values in series.items():
         points = " ".join(f"{width * n / 100},{y(a / b)}" for n, a, b in zip(SPARSITIES, values, series["dense"]))
-        dashes = ' stroke-dasharray="3 3"' * (format == "auto")
+        dashes = ' stroke-dasharray="3 3"' if format == "auto" else ""
         parts.append(f'<polyline points="{points}" stroke="{COLOURS[format]}"{dashes}/>')
     return [*parts, "</svg></g>"]
 
@@ -108,10 +106,9 @@ def compare_pruned_models(folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__, cases="measure the pruned models of this folder instead")
     parser.add_argument("--float", action="store_true", help="float32 layers instead of int8")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
-    parser.add_argument("--cases", type=Path, help="measure the pruned models of this folder instead")
     arguments = parser.parse_args()
     if arguments.cases:
         return compare_pruned_models(arguments.cases / "fashion")
