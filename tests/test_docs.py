@@ -46,8 +46,15 @@ def test_the_commands_run(page, tmp_path, models):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^):#]+)[)#]", BLOCK.sub("", text_of(page)))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    def leads_somewhere(file, anchor):
+        target = page.parent / file if file else page
+        if not anchor or not target.exists():
+            return target.exists()
+        headings = re.findall("^#+ (.*)", text_of(target), re.MULTILINE)
+        return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    links = re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", BLOCK.sub("", text_of(page)))
+    assert [link for link in links if not leads_somewhere(*link)] == []
 
 
 def test_every_command_and_option_is_documented():

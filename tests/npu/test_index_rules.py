@@ -25,7 +25,7 @@ def along(*axis, **named):
     return Window(Axis(*axis, **named), Axis(1))
 
 
-def test_i1_the_list_maker_leaves_out_the_zero_point():
+def test_the_list_maker_leaves_out_the_zero_point():
     x, conv = rig.sparse((6, 6, 64), 0.25, zero=-5), rig.sums(np.ones((64, 64)), Window(Axis(6), Axis(6)), zero=-5)
     skipping, plain = (rig.run(conv, x, way=("index", "dense"), zero_skipping=on) for on in (True, False))
     assert (skipping.multiplies, skipping.skipped_multiplies) == (64 * (x != -5).sum(), 64 * (x == -5).sum())
@@ -33,7 +33,7 @@ def test_i1_the_list_maker_leaves_out_the_zero_point():
     assert skipping.compute_cycles < plain.compute_cycles / 3
 
 
-def test_i2_padding_is_a_bias_and_stores_nothing():
+def test_padding_is_a_bias_and_stores_nothing():
     for before, outputs in ((0, [2, 3, 4]), (1, [3, 4, 5]), (4, [6, 7, 8])):
         assert remap(Axis(9, 3, before=before), np.array([4]), range(20)).tolist() == [outputs]
     run = rig.run(rig.sums(ONES, along(2, 3, before=5, after=5)), line([1, 2]), way=LISTS)
@@ -41,7 +41,7 @@ def test_i2_padding_is_a_bias_and_stores_nothing():
 
 
 @pytest.mark.parametrize(("kernel", "dilation", "indices"), [(3, 1, [1, -1]), (3, 2, [2, -2]), (4, 1, [2, 0, -1])])
-def test_i3_a_kernel_is_a_mirrored_list_of_its_non_zero_weights(kernel, dilation, indices):
+def test_a_kernel_is_a_mirrored_list_of_its_non_zero_weights(kernel, dilation, indices):
     weights = np.array([7, 0, 8, 9][:kernel]).reshape(1, -1, 1, 1)
     window = along(9, kernel, dilation=dilation)
     (command,) = rig.run(rig.sums(weights, window), line(range(9)), way=LISTS).commands
@@ -49,19 +49,19 @@ def test_i3_a_kernel_is_a_mirrored_list_of_its_non_zero_weights(kernel, dilation
     assert dict(zip(listed.value, listed.row)) == dict(zip([7, 8, 9], indices))
 
 
-def test_i4_indices_add_and_those_outside_are_dropped():
+def test_indices_add_and_those_outside_are_dropped():
     axis = Axis(6, 3, before=1, after=1)
     assert remap(axis, np.array([0, 4, 5]), range(6)).tolist() == [[DROPPED, 0, 1], [3, 4, 5], [4, 5, DROPPED]]
     assert rig.run(rig.sums(ONES, Window(axis, Axis(1))), line([1, 0, 0, 0, 2, 3]), way=LISTS).multiplies == 7
 
 
-def test_i5_a_stride_drops_pairs_before_the_multiply():
+def test_a_stride_drops_pairs_before_the_multiply():
     axis = Axis(6, 3, stride=2, before=1, after=1)
     assert remap(axis, np.array([3, 4]), range(3)).tolist() == [[1, DROPPED, 2], [DROPPED, 2, DROPPED]]
     assert rig.run(rig.sums(ONES, Window(axis, Axis(1))), line([0, 0, 0, 0, 9, 0]), way=LISTS).multiplies == 1
 
 
-def test_i6_pooling_divides_indices_and_counts_unlisted_zeros():
+def test_pooling_divides_indices_and_counts_unlisted_zeros():
     tiling, overlapping = along(6, 2, 2), along(6, 3, 1, before=1)
     assert remap(tiling.rows, np.arange(6), range(3), pooling=True).ravel().tolist() == [0, 0, 1, 1, 2, 2]
     x = line([-3, 5, -4, -9, 5, 5])

@@ -26,14 +26,14 @@ def dealt(matrix, **hardware):
     return command, deal(command, replace(rig.DEFAULT, **hardware))
 
 
-def test_c1_four_gates_lie_side_by_side_and_share_rows():
+def test_four_gates_lie_side_by_side_and_share_rows():
     command, weights = dealt(rig.sparse((32, 10), 0.5), **TWO_PES)
     assert command.submatrices == 4
     assert np.array_equal(weights.pe, arrays_of(command, command.format)["owners"][weights.filter % 8])
     assert dealt(rig.sparse((7, 10), 0.5), **TWO_PES)[0].submatrices == 1
 
 
-def test_c2_the_vector_is_read_once_in_order():
+def test_the_vector_is_read_once_in_order():
     matrix = rig.sparse((32, 96), 0.3)
     _, weights = dealt(matrix, **TWO_PES)
     assert list(zip(weights.column, weights.filter)) == list(zip(*np.nonzero(matrix.T)))
@@ -42,14 +42,14 @@ def test_c2_the_vector_is_read_once_in_order():
     assert by_rows.stall_local_buffer > 10 * by_columns.stall_local_buffer
 
 
-def test_c3_only_non_zero_weights_are_stored_and_multiplied():
+def test_only_non_zero_weights_are_stored_and_multiplied():
     run = multiply(np.array([[1, 0, 0], [2, 0, 3]]))
     arrays = arrays_of(run.commands[0], run.commands[0].format)
     assert [arrays[name].tolist() for name in ("lengths", "rows", "values")] == [[2, 0, 1], [0, 1, 1], [1, 2, 3]]
     assert (run.multiplies, run.skipped_multiplies) == (3, 3)
 
 
-def test_c4_balanced_rows_finish_sooner_than_round_robin():
+def test_balanced_rows_finish_sooner_than_round_robin():
     matrix = rig.sparse((4, 64), 1)
     matrix[1::2, 1:] = 0
     assert np.bincount(dealt(matrix, **TWO_PES)[1].pe).tolist() == [65, 65]
@@ -57,7 +57,7 @@ def test_c4_balanced_rows_finish_sooner_than_round_robin():
     assert round_robin.stall_imbalance > 60 > 10 * balanced.stall_imbalance
 
 
-def test_c5_weights_go_where_the_stored_assignment_says():
+def test_weights_go_where_the_stored_assignment_says():
     def give_all_to(pe):
         return lambda command: replace(command, arrays=(*command.arrays[:3], Packed(1, bytes([pe] * 4))))
 
@@ -69,13 +69,13 @@ def test_c5_weights_go_where_the_stored_assignment_says():
         multiply(matrix, edit=give_all_to(2), **TWO_PES)
 
 
-def test_c6_the_global_buffer_holds_a_long_vector_in_parts():
+def test_the_global_buffer_holds_a_long_vector_in_parts():
     matrix = rig.sparse((4, 100), 0.5)
     assert [n for n in multiply(matrix).beats["reads"] if n] == [13]
     assert [n for n in multiply(matrix, operand_bytes=80).beats["reads"] if n] == [5, 5, 3]
 
 
-def test_c7_a_miss_stalls_for_each_group_that_shifts_in():
+def test_a_miss_stalls_for_each_group_that_shifts_in():
     stalls, shifts = shift_groups(np.array([0, 3, 9, 9, 42]), rig.DEFAULT)
     assert (stalls.tolist(), shifts) == ([1, 0, 1, 0, 4], 6)
     matrix = np.zeros((1, 64))
@@ -83,7 +83,7 @@ def test_c7_a_miss_stalls_for_each_group_that_shifts_in():
     assert multiply(matrix, pes=1, streams=1).stall_local_buffer == 8
 
 
-def test_c8_selecting_the_highest_element_fetches_the_next_group():
+def test_selecting_the_highest_element_fetches_the_next_group():
     for prefetch, stalls in ((True, [1, 0, 0, 0, 1]), (False, [1, 0, 1, 0, 1])):
         hardware = replace(rig.DEFAULT, local_prefetch=prefetch)
         assert shift_groups(np.array([7, 7, 8, 14, 16]), hardware)[0].tolist() == stalls
@@ -91,7 +91,7 @@ def test_c8_selecting_the_highest_element_fetches_the_next_group():
     assert late.cycles - early.cycles == 7
 
 
-def test_c9_the_output_circuit_finishes_the_sums_without_the_host():
+def test_the_output_circuit_finishes_the_sums_without_the_host():
     conv = replace(rig.scaled(rig.sums(rig.sparse((16, 20), 0.3))), zero_point=-4, low=-4, high=9)
     conv = replace(conv, filters=replace(conv.filters, bias=np.arange(-8000, 8000, 1000, dtype=np.int32)))
     gate = Map(Lookup(INT8, tuple(range(-128, 128)), Input(INT8, 0)) * Input(INT8, 1))

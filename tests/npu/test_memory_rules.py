@@ -22,7 +22,7 @@ def labels(run):
     return [layer.op.label for layer in run.program.layers if layer.op.label != "wait"]
 
 
-def test_m1_maps_stay_in_the_feature_buffer_from_layer_to_layer():
+def test_maps_stay_in_the_feature_buffer_from_layer_to_layer():
     run = rig.compile_and_run(rig.chain(8, 16, 8))
     first, second = convolutions(run)
     assert first.outputs[0].address == second.inputs[0].address
@@ -30,7 +30,7 @@ def test_m1_maps_stay_in_the_feature_buffer_from_layer_to_layer():
     assert run.external_read_bytes == run.weight_write_bytes
 
 
-def test_m2_the_port_does_one_access_a_cycle_and_writes_go_first():
+def test_the_port_does_one_access_a_cycle_and_writes_go_first():
     copy = rig.run(Map(Input(INT8, 0)), rig.sparse((10, 80), 1))
     assert (copy.feature_accesses, copy.stall_output + copy.stall_feature_port) == (200, 200)
 
@@ -41,7 +41,7 @@ def test_m2_the_port_does_one_access_a_cycle_and_writes_go_first():
     assert counted.time == 40 < reads_first.time
 
 
-def test_m3_outputs_go_to_the_two_ends_in_turn():
+def test_outputs_go_to_the_two_ends_in_turn():
     run = rig.compile_and_run(rig.chain(8, 16, 4, 12), options=BASELINE)
     layers, size = convolutions(run), run.program.arena_bytes
     places = [layers[0].inputs[0], *(layer.outputs[0] for layer in layers)]
@@ -50,12 +50,12 @@ def test_m3_outputs_go_to_the_two_ends_in_turn():
     assert size == PIXELS * (8 + 16)
 
 
-def test_m4_only_the_pooled_map_is_written():
+def test_only_the_pooled_map_is_written():
     run = rig.compile_and_run(rig.chain(8, 16, pool=True))
     assert (labels(run), run.feature_write_bytes) == (["conv+max_pool"], PIXELS * 16 // 4)
 
 
-def test_m5_weights_load_once_and_share_one_port_with_the_engine():
+def test_weights_load_once_and_share_one_port_with_the_engine():
     run = rig.compile_and_run(rig.chain(16, 16, 16, 16))
     assert run.weight_write_bytes == len(run.program.image) - 12
     assert [layer["stall_weight_load"] > 0 for layer in run.layers] == [True, False, False]
@@ -77,7 +77,7 @@ def test_weights_larger_than_their_buffer_go_through_it_in_tiles():
     assert run.external_read_bytes == len(run.image) - 12
 
 
-def test_m6_an_output_that_does_not_fit_beside_its_input_is_drained():
+def test_an_output_that_does_not_fit_beside_its_input_is_drained():
     model, both = rig.chain(8, 32, 4), PIXELS * (32 + 8)
     assert rig.compile_and_run(model, options=BASELINE, feature_bytes=both).external_write_bytes == 0
     run = rig.compile_and_run(model, options=BASELINE, feature_bytes=both - 8, spill_coding=False)
@@ -85,7 +85,7 @@ def test_m6_an_output_that_does_not_fit_beside_its_input_is_drained():
     assert run.auxiliary_bytes == run.external_write_bytes == PIXELS * 32
 
 
-def test_m6_a_full_auxiliary_buffer_stalls_the_engine():
+def test_a_full_auxiliary_buffer_stalls_the_engine():
     x = rig.sparse((8, 512), 1)
     for period in (1, 3):
         run = rig.run(Transfer(is_store=True), x, far={1}, auxiliary_bytes=1024, drain_period=period)
@@ -100,7 +100,7 @@ def test_m6_a_full_auxiliary_buffer_stalls_the_engine():
     assert (stall(300), stall(200)) == (0, 90)
 
 
-def test_m7_the_next_output_returns_if_it_fits_alone():
+def test_the_next_output_returns_if_it_fits_alone():
     hardware = {"feature_bytes": PIXELS * 24, "spill_coding": False}
     returns = rig.compile_and_run(rig.chain(8, 32, 12), options=BASELINE, **hardware)
     assert labels(returns) == ["conv", "store", "load", "conv"]
