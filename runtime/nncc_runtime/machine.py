@@ -9,6 +9,7 @@ from .program import Layer, Place, Program, Step
 from .types import Array
 
 POISON = 0xA5
+"""Fills memory that the model must write before it reads."""
 
 
 class Machine:

@@ -9,11 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import (  # noqa: F401  (loading needs the formats' classes)
-    formats,
-    records,
-    subprogram,
-)
+from . import formats, records, subprogram  # noqa: F401  (loading needs their classes)
 from .data import DataError, as_samples, by_name, read_samples, write_samples
 from .machine import Machine
 from .npu.commands import Fault

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 import nncc
 from nncc.errors import NnccError
-from nncc.frontend.limits import all_nodes
+from nncc.frontend.nodes import all_nodes
 from nncc.frontend.registry import OPERATORS
 
 from .checks import run_c, samples_for

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 import nncc
 from nncc.errors import NnccError, UnsupportedError
-from nncc.frontend.limits import all_nodes
+from nncc.frontend.nodes import all_nodes
 from nncc.frontend.ordering import names_read
 
 from .checks import run_c, run_onnxruntime

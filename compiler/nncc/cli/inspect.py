@@ -30,7 +30,7 @@ def inspect_command(model: Path, as_json: bool, **options: Any) -> None:
     """
     from ..api import compile
     from ..frontend import load_model
-    from ..frontend.limits import all_nodes
+    from ..frontend.nodes import all_nodes
 
     if as_json:
         print_json(compile(model, **options).report)

@@ -1,6 +1,5 @@
 """Runs a graph on many samples at once, a node at a time, so that a layer can be changed before the next one runs."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -29,8 +28,7 @@ class Batch:
         self.count, self.watch = count, watch
         self.values: dict[Tensor, Array] = {}
         self._write(graph.arguments, arguments)
-        self._readers = Counter(view.tensor for node in graph.nodes for view in node.inputs)
-        self._readers.update(view.tensor for view in graph.results)
+        self._readers = graph.read_counts()
 
     def read(self, view: View) -> Array:
         if (data := view.data) is not None:

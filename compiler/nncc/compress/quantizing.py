@@ -61,9 +61,8 @@ class _Quantizer:
     def run(self) -> tuple[Ports, Ports]:
         graph, roles = self.graph, self.roles
         carried = {x.current: self._state_grid(x.current, x.next) for x in graph.states if x.current in roles.states}
-        arguments = [self._enter(terminal) for terminal in graph.inputs] + [
-            carried.get(x.current) for x in graph.states
-        ]
+        arguments = [self._enter(terminal) for terminal in graph.inputs]
+        arguments += [carried.get(x.current) for x in graph.states]
         nexts = {x.next.tensor: how for x in graph.states if (how := carried.get(x.current)) and x.next.is_whole}
         self.grids |= {
             tensor: how for tensor, how in nexts.items() if how.dtype == INT8 and tensor not in self.narrowed

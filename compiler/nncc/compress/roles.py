@@ -1,6 +1,5 @@
 """Chooses, from a graph's structure alone, which tensors become integers."""
 
-from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -22,10 +21,7 @@ class Roles:
         self, graph: Graph, layers: Collection[Node], given: Collection[Tensor], integer_results: bool
     ) -> None:
         """`layers` are the convolutions to quantise, and `given` the tensors that are int8 already."""
-        self.readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            for tensor in dict.fromkeys(x.tensor for x in node.inputs):
-                self.readers[tensor].append(node)
+        self.readers = graph.readers()
         self.results = {x.tensor for x in graph.results}
 
         self._gated: set[Tensor] = set()

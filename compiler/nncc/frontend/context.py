@@ -13,7 +13,7 @@ from nncc_runtime.types import FLOAT16, FLOAT32
 from ..errors import NnccError, UnsupportedError
 from ..ir import Builder, Node, Tensor, View
 from ..ir.builder import check_runtime_type, check_tensor_size
-from .limits import FunctionKey, all_nodes, function_key
+from .nodes import FunctionKey, all_nodes, function_key
 from .ordering import names_read, needed_nodes, node_name
 from .problems import MALFORMED, NodeErrors, Problem, unsupported_operator
 from .protos import array_of, attribute_value, type_name

@@ -1,10 +1,11 @@
 """The sizes beyond which a model is refused, before any time or memory is spent on it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import onnx
 
 from ..errors import NnccError
+from .nodes import FunctionKey, function_key, local_functions, subgraphs
 
 MAX_FILE_BYTES = 2**31 - 1
 """Protocol buffers go no further. The limit holds for a model's external data too, taken together."""
@@ -16,28 +17,6 @@ OLDEST_OPSET = 7
 """An older model is read as long as its operators had not changed by then."""
 NEWEST_OPSET = 29
 """A newer one is read as long as the `onnx` package knows it, and its operators have not changed since."""
-
-FunctionKey = tuple[str, str, str]
-
-
-def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
-    return {(function.domain, function.name, function.overload): function for function in model.functions}
-
-
-def function_key(node: onnx.NodeProto) -> FunctionKey:
-    return node.domain, node.op_type, node.overload
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
-
-
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These nodes and those of their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph.node)
 
 
 def check_size(model: onnx.ModelProto) -> None:

@@ -9,7 +9,8 @@ from ..options import Options
 from . import operators  # noqa: F401  (fills the registry)
 from .context import Scope, opsets_of
 from .interface import bind_inputs, check_output, note_quantization
-from .limits import OLDEST_OPSET, check_size, local_functions
+from .limits import OLDEST_OPSET, check_size
+from .nodes import local_functions
 from .problems import NodeErrors
 from .states import keep_states
 

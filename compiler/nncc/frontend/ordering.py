@@ -6,7 +6,7 @@ import networkx as nx
 import onnx
 
 from ..errors import NnccError
-from .limits import subgraphs
+from .nodes import subgraphs
 
 
 def node_name(node: onnx.NodeProto) -> str:

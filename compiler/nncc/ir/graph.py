@@ -1,5 +1,6 @@
 """The data of the IR."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -162,6 +163,19 @@ class Graph:
     def all_nodes(self) -> Iterator[Node]:
         """With those inside bodies."""
         return (node for graph in self.walk() for node in graph.nodes)
+
+    def readers(self) -> defaultdict[Tensor, list[Node]]:
+        """The nodes that read each tensor, in order and each once."""
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(view.tensor for view in node.inputs):
+                readers[tensor].append(node)
+        return readers
+
+    def read_counts(self) -> Counter[Tensor]:
+        """How many inputs of nodes, and results of the graph, are views of each tensor."""
+        views = (*(view for node in self.nodes for view in node.inputs), *self.results)
+        return Counter(view.tensor for view in views)
 
     def needed_by(self, views: Sequence[View]) -> set[Tensor]:
         """The tensors that `views` depend on, in the same run or, through the states, in a later one."""

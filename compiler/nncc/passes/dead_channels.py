@@ -4,7 +4,6 @@ A convolution's channels keep their identity through depthwise layers, pools and
 them. A channel goes from that whole family when each of those convolutions can do without it.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,10 +30,7 @@ def remove_dead_channels(graph: Graph) -> None:
 
 
 def channel_families(graph: Graph) -> list[Family]:
-    readers: dict[Tensor, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for tensor in dict.fromkeys(view.tensor for view in node.inputs):
-            readers[tensor].append(node)
+    readers = graph.readers()
     results = {view.tensor for view in graph.results}
     return [family for node in graph.nodes if (family := _family(node, readers, results))]
 

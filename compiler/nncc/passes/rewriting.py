@@ -4,7 +4,6 @@ A rule looks at one node and back at its producers. To fire, it builds new nodes
 elements as the node's outputs. Nodes that nothing reads any more are dropped.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -21,8 +20,7 @@ class Rewriter(Builder):
         super().__init__([])
         self.positions: dict[Tensor, int] = {}
         """Where in `nodes` each tensor's producer stands."""
-        self.readers = Counter(view.tensor for node in graph.nodes for view in node.inputs)
-        self.readers.update(view.tensor for view in graph.results)
+        self.readers = graph.read_counts()
 
     def producer(self, view: View) -> Node | None:
         return self.nodes[self.positions[view.tensor]] if view.tensor in self.positions else None

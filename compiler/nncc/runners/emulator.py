@@ -60,12 +60,8 @@ def run_on_emulator(
             raise model.status_error(ctypes.c_int32(status).value, sample)
         cycles += machine.stopwatch.accounts["cycles"] / len(samples)
         instructions += machine.stopwatch.accounts["instructions"] / len(samples)
-        results.append(
-            [
-                machine.read(harness(f"output_{index}", arena), port.type.nbytes)
-                for index, port in enumerate(model.outputs)
-            ]
-        )
+        addresses = (harness(f"output_{index}", arena) for index in range(len(model.outputs)))
+        results.append([machine.read(at, port.type.nbytes) for at, port in zip(addresses, model.outputs)])
 
     profile = Profile(
         core=core.name,

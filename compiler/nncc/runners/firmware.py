@@ -1,7 +1,6 @@
 """Cross-builds a compiled folder for the emulated board, and reads the image."""
 
 import re
-import shutil
 import struct
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -10,10 +9,9 @@ from pathlib import Path
 
 from nncc_targets.portable.scalars import LIBRARY
 
-from ..errors import NnccError
 from .cores import Core
 from .folder import CompiledFolder
-from .toolchain import BOARDS, ZIG_CC, Builder, require_extra
+from .toolchain import BOARDS, DROP_UNUSED, ZIG_CC, Builder, choose_compiler, require_extra
 
 _MARK_BYTES = 2
 _LIBRARY_CALL = re.compile(rf"\b({'|'.join(LIBRARY.values())})f?\(".encode())
@@ -60,13 +58,14 @@ class Firmware:
 
 
 def build_firmware(model: CompiledFolder, core: Core, compiler: str | None, flags: Sequence[str]) -> Firmware:
-    compiler = compiler or ("gcc" if shutil.which(core.architecture.gcc) else "clang")
+    compiler = choose_compiler(compiler, core.architecture.gcc)
     prefix = model.name.upper()
     board_flags: list[str | Path] = [
         *("-include", BOARDS / "layer-marks.h"),
         f"-D{prefix}_LAYER_BEGIN(index)=NNCC_LAYER_MARK(index)",
         f"-D{prefix}_LAYER_END(index)=NNCC_LAYER_MARK(-1)",
-        *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", f"-Wl,-e,{model.name}_run"),
+        *DROP_UNUSED,
+        f"-Wl,-e,{model.name}_run",
         *("-T", BOARDS / "emulator.ld"),
     ]
     command, library_flags = cross_compiler(model, core, compiler)
@@ -80,8 +79,6 @@ def cross_compiler(model: CompiledFolder, core: Core, compiler: str) -> tuple[li
     """The command, and the flags that give it a C library."""
     if compiler == "gcc":
         return [core.architecture.gcc, *core.gcc_flags], ["-nostartfiles", "-lm"]
-    if compiler != "clang":
-        raise NnccError(f"The emulator's compiler is 'gcc' or 'clang', not {compiler!r}.")
     require_extra(f"Building for the {core.name} without {core.architecture.gcc}", "ziglang")
     # Zig's defaults spend a register on a frame pointer, and drop the symbols at -Os.
     command = [*ZIG_CC, f"-mcpu={core.zig_cpu}", "-fomit-frame-pointer", "-fno-stack-protector", "-fno-pic", "-g"]

@@ -14,9 +14,6 @@ from nncc_runtime.types import TensorType
 
 from ..errors import NnccError
 
-POISON = 0xA5
-"""Fills memory that the model must write before it reads."""
-
 
 def _spec(entry: Mapping[str, Any]) -> Spec:
     kind = TensorType(np.dtype(entry["dtype"]), tuple(entry["shape"]))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from nncc_runtime.machine import POISON
 from nncc_runtime.types import round_up
 
 from ..errors import NnccError
 from .cores import Core
 from .firmware import Firmware
-from .folder import POISON
 from .stopwatch import Outcome, Stopwatch
 
 _PAGE = 4096

@@ -14,7 +14,7 @@ from .firmware import cross_compiler, read_image
 from .folder import CompiledFolder
 from .host import run_program
 from .results import LayerProfile, Profile, Run
-from .toolchain import BOARDS, ZIG_CC, Builder, require_extra
+from .toolchain import BOARDS, DROP_UNUSED, ZIG_CC, Builder, choose_compiler, require_extra
 
 _CORTEX_M55 = replace(
     CORTEX_M4,
@@ -37,14 +37,15 @@ def run_on_cortex_m55(
     qemu = _installed("qemu-system-arm", "qemu-system-arm", model)
     require_extra("The emulator", "elftools")
     samples, prefix = model.split_samples(inputs), model.name.upper()
-    compiler = compiler or ("gcc" if shutil.which(_CORTEX_M55.architecture.gcc) else "clang")
+    compiler = choose_compiler(compiler, _CORTEX_M55.architecture.gcc)
     command, library_flags = cross_compiler(model, _CORTEX_M55, compiler)
     board_flags: list[str | Path] = [
         *("-include", BOARDS / "an547.h", "-T", BOARDS / "an547.ld"),
         *(f"-DNNCC_BOARD_SAMPLES={len(samples)}", f"-DNNCC_BOARD_RULER={_RULER_INSTRUCTIONS}"),
         f"-D{prefix}_LAYER_BEGIN(index)=nncc_board_charge(index + 1)",
         f"-D{prefix}_LAYER_END(index)=nncc_board_charge(0)",
-        *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-Wl,-e,nncc_board_reset"),
+        *DROP_UNUSED,
+        "-Wl,-e,nncc_board_reset",
     ]
     with tempfile.TemporaryDirectory(prefix="nncc-") as name:
         builder = Builder(command, Path(name))
@@ -78,14 +79,12 @@ def run_on_aarch64(
     """As a Linux program. There is no profile."""
     qemu = _installed("qemu-aarch64", "qemu-user", model)
     samples = model.split_samples(inputs)
-    compiler = compiler or ("gcc" if shutil.which(_AARCH64_GCC) else "clang")
+    compiler = choose_compiler(compiler, _AARCH64_GCC)
     if compiler == "gcc":
         command = [_AARCH64_GCC, "-march=armv8.2-a+dotprod"]
-    elif compiler == "clang":
+    else:
         require_extra(f"Building for aarch64 without {_AARCH64_GCC}", "ziglang")
         command = [*ZIG_CC, "-target", "aarch64-linux-musl", "-mcpu=generic+dotprod"]
-    else:
-        raise NnccError(f"The emulator's compiler is 'gcc' or 'clang', not {compiler!r}.")
     with tempfile.TemporaryDirectory(prefix="nncc-") as name:
         builder = Builder(command, Path(name))
         program = builder.build_model(model, "host.c.j2", [*flags, "-static", "-lm"], "model.exe")

@@ -13,15 +13,17 @@ from pathlib import Path
 import jinja2
 
 import nncc_targets
+from nncc_runtime.machine import POISON
 
 from ..errors import NnccError
-from .folder import POISON, CompiledFolder
+from .folder import CompiledFolder
 
 BOARDS = Path(nncc_targets.__file__).parent / "boards"
 
 # Unlike other drivers, zig's turns a sanitizer on by itself.
 ZIG_CC = (sys.executable, "-m", "ziglang", "cc", "-fno-sanitize=undefined")
 
+DROP_UNUSED = ("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections")
 _STRICT_C99 = ("-std=c99", "-Wall", "-Wextra", "-Werror")
 _MESSAGE_LINES = 40
 _TEMPLATES = jinja2.Environment(
@@ -49,6 +51,15 @@ def host_compiler() -> Sequence[str]:
         return ["cc"]
     require_extra("With no `cc` on the PATH and no $CC, building C", "ziglang")
     return ZIG_CC
+
+
+def choose_compiler(wanted: str | None, gcc: str) -> str:
+    """For an emulated core, "gcc" or "clang". The default is gcc, if the program of that name is installed."""
+    if not wanted:
+        return "gcc" if shutil.which(gcc) else "clang"
+    if wanted not in ("gcc", "clang"):
+        raise NnccError(f"The emulator's compiler is 'gcc' or 'clang', not {wanted!r}.")
+    return wanted
 
 
 def diagnostics(process: subprocess.CompletedProcess[bytes]) -> str:

@@ -20,7 +20,7 @@ from .. import passes, progress
 from ..api import Compiled
 from ..compress.gates import find_gates
 from ..frontend import lower
-from ..frontend.limits import all_nodes, function_key, local_functions
+from ..frontend.nodes import all_nodes, function_key, local_functions
 from ..frontend.ordering import names_read, needed_nodes, node_name
 from ..ir.interpreter import interpret, trace
 from .oracle import CutOracle

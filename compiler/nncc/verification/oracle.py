@@ -10,7 +10,7 @@ import onnx
 from nncc_runtime.types import Array
 
 from ..errors import NnccError
-from ..frontend.limits import all_nodes
+from ..frontend.nodes import all_nodes
 
 
 class Oracle:

@@ -17,7 +17,7 @@ from ...ir.control import MOST_FOLDED_TRIPS, ChangingStateError, backwards, bran
 from ..arguments import axis_of, integer
 from ..context import Context
 from ..interface import declared_inputs, declared_shape
-from ..limits import all_nodes
+from ..nodes import all_nodes
 from ..registry import operator
 
 _MOST_UNROLLED_TRIPS = 256
