@@ -6,7 +6,9 @@ from ..ir import Graph, verify
 from . import epilogues, fusion, integers, layouts, maps, movement, polynomials, products, reductions, small_constants
 from .dead_channels import remove_dead_channels
 from .loops import trim_bodies
+from .pools import separate_maximum
 from .rewriting import rewriting
+from .signed_bytes import read_signed, store_signed
 
 _SIMPLIFY = (
     layouts.read_through_copies,
@@ -46,8 +48,10 @@ PASSES: dict[str, Callable[[Graph], None]] = {
         polynomials.fixed_point_map,
         maps.inline_within_quantization,
     ),
+    "signed bytes": rewriting(read_signed, store_signed),
     "simplify": rewriting(
         *_SIMPLIFY,
+        separate_maximum,
         maps.inline,
         reductions.fold_into_finish,
         layouts.map_channels_last,

@@ -40,7 +40,11 @@ class Quantization:
 
     def declared(self, steps: Expr) -> Expr:
         """An int8 in the type that the model declares."""
-        return steps if self.dtype == INT8 else (steps.cast(INT32) + 128).cast(UINT8)
+        return steps if self.dtype == INT8 else unsigned(steps)
+
+
+def unsigned(steps: Expr) -> Expr:
+    return (steps.cast(INT32) + 128).cast(UINT8)
 
 
 def as_int8(r: Rewriter, x: View) -> View:
