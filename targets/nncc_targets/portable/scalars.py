@@ -1,5 +1,6 @@
 """C for scalar expressions. It equals their NumPy meaning for every argument, and has no undefined behaviour."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -89,12 +90,12 @@ def price(part: Expr, costs: Costs) -> float:
 
 
 def code_bytes(expr: Expr) -> int:
-    """Without the routines that it calls, which `calling` adds."""
+    """Without its tables and the routines that it calls, which `calling` adds."""
     return sum(_bytes(part) for part in expr.walk())
 
 
 def calling(kernel: Kernel, *exprs: Expr) -> Kernel:
-    """`kernel` with the code and the stack of the routines that these expressions call."""
+    """`kernel` with the tables that these expressions read, and the code and stack of the routines that they call."""
     routines = {name: sizes for expr in exprs for name, *sizes in _routines(expr)}
     return replace(
         kernel,
@@ -104,17 +105,20 @@ def calling(kernel: Kernel, *exprs: Expr) -> Kernel:
 
 
 def _bytes(part: Expr) -> int:
-    if isinstance(part, Lookup):
-        return 12 + 256 * part.dtype.itemsize
     if not isinstance(part, Apply):
         return 8
+    if part.function == "cast" and "f" not in (part.dtype.kind, part.arguments[0].dtype.kind):
+        return 4
     return {"quantize": 96, "dequantize": 32, "cast": 40, "max": 24, "min": 24}.get(part.function, 12)
 
 
 def _routines(expr: Expr) -> Iterator[tuple[str, int, int]]:
     """The name, the size and the deepest stack of each."""
     for part in expr.walk():
-        if isinstance(part, Apply):
+        if isinstance(part, Lookup):
+            table = np.array(part.table, part.dtype)
+            yield f"table {zlib.crc32(table.tobytes()):x}", table.nbytes, 0
+        elif isinstance(part, Apply):
             name, dtypes = f"{part.function}_{part.dtype}", [part.dtype, *(x.dtype for x in part.arguments)]
             if part.definition:
                 inner = list(_routines(part.definition))
