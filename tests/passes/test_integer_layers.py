@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import nncc
 from support import layers
-from support.checks import assert_close, labels, run_onnxruntime, samples_for
+from support.checks import assert_close, float_layers, labels, run_onnxruntime, samples_for
 from support.nets import Net
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -186,3 +186,13 @@ def test_a_vanishing_scale_under_a_huge_bias():
     weights = net.weights(net.rng.integers(-127, 128, (8, 4)).astype(np.int8), scale, 1)
     bias = net.weights(np.int32([2**30, -(2**30), 2**30, 100]), scale * np.float32(0.03))
     assert not compare(net, net.quantize(net.Gemm(x, weights, bias), 0.02, 0), count=50)[1].any()
+
+
+def test_filters_with_a_zero_or_negative_scale_stay_integer():
+    net = Net()
+    weights = net.weights(net.rng.integers(-127, 128, (3, 3, 2, 2), np.int8), [-0.01, 0, 0.02])
+    y = net.Conv(net.dequantize(net.input([1, 3, 5, 5], np.int8), 0.05, 3), weights, net.normal(3))
+    model = net.model(net.quantize(y, 0.2, -5))
+    compiled = nncc.compile(model)
+    assert not float_layers(compiled)
+    assert_close(compiled.run(samples := samples_for(compiled)), run_onnxruntime(model, samples), steps=1)

@@ -33,8 +33,10 @@ def constant_filters(weights: View, kernel: Sequence[int]) -> Filters:
     count = weights.shape[0]
     scale: Array | None = None
     if weights.scale is not None:
-        steps = weights.scale.reshape(count, -1)
-        scale = steps[:, 0] if (steps == steps[:, :1]).all() else None
+        steps = np.abs(weights.scale.reshape(count, -1))
+        if (steps == steps[:, :1]).all() and np.isfinite(steps).all():
+            # A scale of 0 makes a filter of zeros, which any other scale states as well.
+            scale = np.where(steps[:, 0] > 0, steps[:, 0], steps.min(where=steps > 0, initial=1))
     data = np.ascontiguousarray(weights.data).reshape(count, *kernel, -1)
     if data.dtype == INT32:
         return Filters(data.astype(INT8 if np.array_equal(data, data.astype(INT8)) else INT16), np.zeros(count, INT32))
