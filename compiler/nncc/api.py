@@ -105,7 +105,9 @@ class Compiled:
 
 def compile(model: Model, **settings: Any) -> Compiled:
     """Compiles an ONNX file or model. The keywords are the fields of `Options`. Bad input raises `NnccError`."""
-    options = Options(**settings)
+    if not isinstance(model, str | os.PathLike | onnx.ModelProto):
+        raise NnccError(f"Give the path of an .onnx file or an onnx.ModelProto, not a {type(model).__name__}.")
+    options = Options.from_keywords(settings)
     target = find_target(options.target)
     if options.weight_format != "auto":
         target = replace(target, weight_format=options.weight_format)

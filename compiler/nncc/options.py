@@ -1,9 +1,11 @@
 """The options of a compile, as the Python API takes them and the command line passes them on."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+import reprlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from .errors import NnccError
 
@@ -58,6 +60,16 @@ class Options:
     def is_lossy(self) -> bool:
         return self.quantize is not None or self.prune is not None
 
+    @classmethod
+    def from_keywords(cls, settings: Mapping[str, Any]) -> "Options":
+        names = [option.name for option in fields(cls)]
+        for name in sorted(settings.keys() - names):
+            raise NnccError(f"There is no option {name!r}. The options are {', '.join(names)}.")
+        for name, (is_right, kind) in _KINDS.items():
+            if name in settings and not is_right(settings[name]):
+                raise NnccError(f"The option {name} takes {kind}, not {reprlib.repr(settings[name])}.")
+        return cls(**settings)
+
     def __post_init__(self) -> None:
         for option, choices in _CHOICES.items():
             if (value := getattr(self, option)) not in choices:
@@ -67,3 +79,42 @@ class Options:
             raise NnccError("--int8-io takes its scales from quantising. Add --quantize int8.")
         if self.calibration is not None and not self.is_lossy:
             raise NnccError("--calibration does nothing by itself. Add --quantize int8 or --prune.")
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, Collection) and all(isinstance(size, Integral) for size in value)
+
+
+def _is_numbers(value: Any) -> bool:
+    from nncc_runtime.data import DataError, as_array
+
+    try:
+        return as_array(value).dtype.kind in "biufV"
+    except DataError:
+        return False
+
+
+def _is_target(value: Any) -> bool:
+    from nncc_targets import Target
+
+    return isinstance(value, str | os.PathLike | Target)
+
+
+def _by_name(is_right: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda given: isinstance(given, Mapping) and all(isinstance(k, str) and is_right(given[k]) for k in given)
+
+
+_BUDGET = (lambda value: value is None or _is_size(value), "a number of bytes, such as 64 * 1024")
+_KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "name": (lambda value: isinstance(value, str | None), "a string"),
+    "target": (_is_target, "a target's name or the path of a .toml file"),
+    "shape": (_by_name(_is_shape), 'a dictionary such as {"x": [1, 3, 96, 96]}'),
+    "const": (_by_name(_is_numbers), 'a dictionary such as {"sr": 16000}'),
+    "state": (_by_name(lambda value: isinstance(value, str)), 'a dictionary such as {"h_in": "h_out"}'),
+    **dict.fromkeys(("ram", "flash", "external_ram"), _BUDGET),
+}
+"""What the command line's parser sees to, and a caller in Python may get wrong."""

@@ -84,18 +84,25 @@ def write_samples(path: Path, arrays: Mapping[str, Array]) -> None:
         raise DataError(f"cannot write {path}: {error.strerror}.") from error
 
 
+def as_array(values: ArrayLike) -> Array:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise DataError("the values are no array of numbers. Give rows of one length.") from error
+
+
 def by_name(data: Mapping[str, ArrayLike] | ArrayLike, specs: Sequence[Spec]) -> dict[str, Array]:
     """A model's only input may also come with no name, or as the `x` of a labelled file."""
     names = [spec.name for spec in specs]
     if not isinstance(data, Mapping):
         if len(names) != 1:
             raise DataError(f"the model takes the inputs {names}. Give an array for each, by name.")
-        return {names[0]: np.asarray(data)}
+        return {names[0]: as_array(data)}
     if len(names) == 1 and (keys := [key for key in (names[0], "x", "arr_0") if key in data]):
-        return {names[0]: np.asarray(data[keys[0]])}
+        return {names[0]: as_array(data[keys[0]])}
     if missing := [name for name in names if name not in data]:
         raise DataError(f"there is no array for {missing}, only {list(data)}. Key each by its input's name.")
-    return {name: np.asarray(data[name]) for name in names}
+    return {name: as_array(data[name]) for name in names}
 
 
 def as_samples(data: Mapping[str, ArrayLike] | ArrayLike, specs: Sequence[Spec]) -> dict[str, Array]:

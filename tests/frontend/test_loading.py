@@ -41,6 +41,9 @@ def test_refused_cases(case):
         (adder().SerializeToString()[:40], "truncated"),
         (adder().SerializeToString().replace(b"Add0", b"Ad\xff0"), "corrupt"),
         (b"\x08\x07", "no outputs"),
+        (b"\x80\x04\x95", "pickle"),
+        (b'\x14\0\0\0\0\0\0\0{"w":', "safetensors"),
+        (str(adder()).encode(), "onnx.save"),
     ],
 )
 def test_files_that_are_no_model(content, words, tmp_path):
@@ -57,6 +60,8 @@ def test_external_data_comes_only_from_the_models_folder(tmp_path):
     assert "Pass the model's path" in refusal(onnx.load(path, load_external_data=False))
     data.write_bytes(data.read_bytes()[:5])
     assert "truncated" in refusal(path)
+    data.write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "git lfs pull" in refusal(path)
     data.rename(tmp_path / "w.bin")
     assert "missing" in refusal(path)
     data.symlink_to(tmp_path / "w.bin")

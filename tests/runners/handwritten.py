@@ -51,7 +51,7 @@ def write_folder(
         "external_parameter": f", {name}_external *external" if external_bytes else "",
     }
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.json").write_text(json.dumps({**report, "arena_bytes": 4 * words}))
+    (folder / "report.json").write_text(json.dumps({**report, "format_version": 1, "arena_bytes": 4 * words}))
     (folder / f"{name}.h").write_text(
         HEADER.format(**fields, words=words, external_bytes=external_bytes, accessors="\n".join(accessors))
     )

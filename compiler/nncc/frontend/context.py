@@ -59,6 +59,8 @@ class Scope:
                 values[name] = Builder.constant(array_of(tensor))
             except ValueError as error:
                 raise NnccError(f"initializer {name!r}: {error}. Export the model again.") from error
+            except UnsupportedError as error:
+                raise UnsupportedError(f"initializer {name!r}: {error}.") from error
         scope = replace(self, values=self.values.new_child({**values, **inputs}))
         results = scope._lower_nodes(graph.node, [x.name for x in graph.output])
         for declared, result in zip(graph.output, results):

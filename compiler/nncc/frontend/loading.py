@@ -10,14 +10,23 @@ from onnx.external_data_helper import uses_external_data
 from ..errors import NnccError
 from .limits import MAX_FILE_BYTES
 
+_LFS_POINTER = b"version https://git-lfs"
+_EXPORT = "Export the model to ONNX from its framework."
 _OTHER_FORMATS = [
-    (0, b"version https://git-lfs", "a Git LFS pointer", "Fetch the model with `git lfs pull`."),
+    (0, _LFS_POINTER, "a Git LFS pointer", "Fetch the model with `git lfs pull`."),
     (4, b"TFL3", "a TensorFlow Lite model", "Convert it with `python -m tf2onnx.convert --tflite`."),
     (4, b"ORTM", "a model in onnxruntime's own format", "Use the .onnx file that it was made from."),
     (0, b"\x89HDF", "an HDF5 file, as Keras saves", "Export the model to ONNX with tf2onnx."),
-    (0, b"PK\x03\x04", "a zip archive, as PyTorch and Keras save", "Export the model to ONNX from its framework."),
+    (0, b"PK\x03\x04", "a zip archive, as PyTorch and Keras save", _EXPORT),
     (0, b"\x1f\x8b", "a gzip archive", "Unpack it."),
-    (0, b"<!DOCTYPE", "a web page", "Download the raw file."),
+    *((0, start, "a web page", "Download the raw file.") for start in (b"<!DOCTYPE", b"<!doctype", b"<html")),
+    *((0, bytes([0x80, protocol]), "a Python pickle", _EXPORT) for protocol in range(2, 6)),
+    (4, b"ET12", "an ExecuTorch program", _EXPORT),
+    (0, b"GGUF", "a GGUF file", _EXPORT),
+    (4, b"\0\0\0\0{", "a safetensors file of weights", _EXPORT),
+    (0, b"\x93NUMPY", "a NumPy array", "Give the path of an .onnx file."),
+    (0, b"{", "JSON text", _EXPORT),
+    (0, b"ir_version:", "a printout of a model", "Save the binary form with onnx.save."),
 ]
 
 
@@ -31,6 +40,8 @@ def load_model(path: Path) -> onnx.ModelProto:
         model = _parse(path, path.read_bytes())
     except OSError as error:
         raise NnccError(f"cannot read {path}: {error.strerror}. Give the path of an .onnx file.") from error
+    except ValueError as error:
+        raise NnccError(f"cannot read {str(path)!r}: {error}. Give the path of an .onnx file.") from error
 
     room = MAX_FILE_BYTES
     for part in _parts(path, model):
@@ -79,6 +90,9 @@ def _read_external(path: Path, tensor: onnx.TensorProto, room: int) -> int:
             raise NnccError(f"{where}, which is outside the model's folder. Save the model with its data beside it.")
         if not source.is_file():
             raise NnccError(f"{where}, which is missing. Copy that file into the model's folder.")
+        with source.open("rb") as file:
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise NnccError(f"{where}, which is a Git LFS pointer. Fetch it with `git lfs pull`.")
         size, offset = source.stat().st_size, int(entries.get("offset", 0))
         length = int(entries.get("length", size - offset))
         if not 0 <= offset <= offset + length <= size:

@@ -95,7 +95,7 @@ class Builder:
 
     def map(self, formula: Formula, *inputs: View) -> View:
         """`formula`, which takes an expression for each input, on every element. The inputs broadcast."""
-        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        shape = _common_shape(inputs)
         expr, operands = _trace(formula, inputs, shape)
         # Along an axis that every operand only repeats, one element is computed, and repeated in turn.
         for axis, size in enumerate(shape):
@@ -113,7 +113,7 @@ class Builder:
         self, fold: str, formula: Formula, inputs: Sequence[View], axes: Sequence[int], finish: Formula | None = None
     ) -> View:
         """Folds `formula` of the broadcast inputs over `axes`, which stay with a size of 1, then applies `finish`."""
-        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        shape = _common_shape(inputs)
         expr, operands = _trace(formula, inputs, shape)
         order = sorted(_memory_order(operands), key=lambda axis: axis in axes)
         kept = _without_ones([shape[axis] for axis in order if axis not in axes])
@@ -203,3 +203,10 @@ def _pick(values: Sequence[int], axes: Sequence[int]) -> Shape:
 
 def _inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _common_shape(views: Sequence[View]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(x.shape for x in views))
+    except ValueError as error:
+        raise ValueError(f"shapes {' and '.join(str(list(x.shape)) for x in views)} do not broadcast") from error

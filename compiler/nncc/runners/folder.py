@@ -12,6 +12,7 @@ from nncc_runtime.data import Spec
 from nncc_runtime.npu import Hardware
 from nncc_runtime.types import TensorType
 
+from ..backends.report import FORMAT_VERSION
 from ..errors import NnccError
 
 
@@ -39,6 +40,11 @@ class CompiledFolder:
         advice = "Give a folder that `nncc compile` wrote."
         try:
             report = json.loads(report_path.read_bytes())
+            if (version := report["format_version"]) != FORMAT_VERSION:
+                raise NnccError(
+                    f"{report_path} has format_version {version!r}, but this nncc reads only {FORMAT_VERSION}. "
+                    "Compile the model again, or run the folder's own NAME_reference.py."
+                )
             return cls(
                 path=path,
                 name=report["name"],

@@ -3,6 +3,7 @@
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -17,6 +18,8 @@ def run_on_reference(folder: Path, inputs: Mapping[str, np.ndarray]) -> Run:
         reference = runpy.run_path(str(script))["reference"]
     except (OSError, ImportError) as error:
         raise NnccError(f"{folder} has lost part of its reference ({error}). Compile the model again.") from error
+    except (ValueError, EOFError, SyntaxError, BadZipFile) as error:
+        raise NnccError(f"The reference in {folder} is damaged. Compile the model again.") from error
     try:
         return Run(reference.machine.run_samples(inputs), accelerator=getattr(reference.machine, "recorder", None))
     except (ValueError, IndexError) as error:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -40,8 +41,8 @@ def verify(
     """
     if on not in (None, *get_args(Where)):
         raise NnccError(f"--on: {on!r} is not one of {', '.join(get_args(Where))}.")
-    if samples < 1:
-        raise NnccError(f"--samples: {samples} is too few. Give at least 1.")
+    if not isinstance(samples, Integral) or samples < 1:
+        raise NnccError(f"--samples: {samples!r} is no number of samples. Give at least 1.")
     compiled = compile(model, **settings)
     given = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
     on = on or ("emulator" if compiled.report["core"] else "host")
