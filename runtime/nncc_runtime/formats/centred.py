@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from ..ops import Filters
-from ..types import INT8, INT32, UINT8, Array
+from ..ops.conv import moved_bias
+from ..types import INT8, UINT8, Array
 from .base import FilterFormat
 from .blocked import Blocked
 
@@ -18,18 +19,14 @@ class Centred(FilterFormat):
     """Whether each weight is stored plus 128."""
 
     def encode(self, filters: Filters) -> dict[str, Array]:
-        arrays = self.blocked.encode(replace(filters, bias=filters.bias + self._folded(filters)))
+        arrays = self.blocked.encode(replace(filters, bias=moved_bias(filters.bias, filters.weights, self.zero_point)))
         return arrays | {"weights": arrays["weights"].view(UINT8) ^ 128} if self.unsigned else arrays
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
-        filters = self.blocked.decode(
-            arrays | {"weights": (arrays["weights"] ^ 128).view(INT8)} if self.unsigned else arrays
-        )
-        return replace(filters, bias=filters.bias - self._folded(filters))
+        if self.unsigned:
+            arrays = arrays | {"weights": (arrays["weights"] ^ 128).view(INT8)}
+        filters = self.blocked.decode(arrays)
+        return replace(filters, bias=moved_bias(filters.bias, filters.weights, -self.zero_point))
 
     def nbytes(self, filters: Filters) -> int:
         return self.blocked.nbytes(filters)
-
-    def _folded(self, filters: Filters) -> Array:
-        folded: Array = self.zero_point * filters.weights.sum(axis=(1, 2, 3), dtype=INT32)
-        return folded

@@ -73,12 +73,10 @@ class Lists(SparseFormat):
         lengths = lengths.astype(np.int64)
         if self.layout == "words":
             odd_ends = np.cumsum(lengths)[lengths % 2 == 1]
-            lengths, indices, values = (
-                lengths + lengths % 2,
-                np.insert(indices, odd_ends, 0),
-                np.insert(values, odd_ends, 0),
-            )
-        entries = np.zeros(2 * len(values) + (len(lengths) + 1) * (self.layout == "bytes"), UINT8)
+            indices, values = np.insert(indices, odd_ends, 0), np.insert(values, odd_ends, 0)
+            lengths = lengths + lengths % 2
+        length_bytes = len(lengths) + 1 if self.layout == "bytes" else 0
+        entries = np.zeros(2 * len(values) + length_bytes, UINT8)
         index_at, value_at = self._places(lengths)
         entries[index_at], entries[value_at] = indices, values.view(UINT8)
         if self.layout == "words":

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..ops import Filters
+from ..ops.conv import moved_bias
 from ..types import Array, Shape
 from .base import FilterFormat, join_filters, split_filters
 
@@ -35,13 +36,13 @@ class SparseFormat(FilterFormat):
         known = _ENCODED.setdefault(filters, {})
         if self not in known:
             weights, others = split_filters(filters, self.scaled)
-            others["bias"] = _moved(filters.bias, weights, self.input_zero)
+            others["bias"] = moved_bias(filters.bias, weights, self.input_zero)
             known[self] = self.encode_weights(weights) | others
         return known[self]
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
         weights = self.decode_weights(arrays)
-        return join_filters(weights, arrays | {"bias": _moved(arrays["bias"], weights, -self.input_zero)})
+        return join_filters(weights, arrays | {"bias": moved_bias(arrays["bias"], weights, -self.input_zero)})
 
     @property
     def taps(self) -> int:
@@ -55,10 +56,6 @@ class SparseFormat(FilterFormat):
     def from_matrix(self, matrix: Array) -> Array:
         count, rows, columns, channels = self.shape
         return matrix.reshape(count, columns, rows, channels).transpose(0, 2, 1, 3)
-
-
-def _moved(bias: Array, weights: Array, zero: int) -> Array:
-    return (bias + zero * weights.sum(axis=(1, 2, 3), dtype=np.int64)).astype(bias.dtype) if zero else bias
 
 
 def narrowest(values: Array, most: int | None = None) -> Array:

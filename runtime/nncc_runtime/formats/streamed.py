@@ -48,9 +48,8 @@ class Streamed(FilterFormat):
             if filters.multiplier is not None:
                 stored_multiplier[...] = filters.multiplier.reshape(bias.shape)[:, channels].reshape(stored_bias.shape)
             blocks = weights[:, channels].reshape(*stored_bias.shape, -1)
-            stored[...] = np.pad(blocks, ((0, 0), (0, 0), (0, -blocks.shape[2] % self.lanes), (0, 0))).reshape(
-                stored.shape
-            )
+            padded = np.pad(blocks, ((0, 0), (0, 0), (0, -blocks.shape[2] % self.lanes), (0, 0)))
+            stored[...] = padded.reshape(stored.shape)
         return {"weights": stream}
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
@@ -106,12 +105,6 @@ class Streamed(FilterFormat):
                 entries = 4 // self.dtype.itemsize // self.lanes
                 weights = words[:, :, width:end].view(self.dtype.newbyteorder("<"))
                 weights = weights.reshape(self.groups, blocks, len(self.order) // entries, -1, entries, self.lanes)
-                pieces.append(
-                    (
-                        slice(start, start + blocks * width),
-                        words[:, :, :width],
-                        weights.transpose(0, 1, 3, 5, 2, 4),
-                        words[:, :, end:],
-                    )
-                )
+                filters = slice(start, start + blocks * width)
+                pieces.append((filters, words[:, :, :width], weights.transpose(0, 1, 3, 5, 2, 4), words[:, :, end:]))
         return pieces

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ops import Filters
-from ..types import INT8, INT16, INT32, Array, round_up
+from ..ops.conv import moved_bias
+from ..types import INT8, INT16, Array, round_up
 from .base import FilterFormat
 from .streamed import Streamed
 
@@ -40,17 +41,16 @@ class Winograd(FilterFormat):
         weights = np.pad(
             _transform(TRANSFORMS[self.tile], filters.weights), (extra, (0, 0), (0, 0), (0, -self.channels % 4))
         )
-        bias = filters.bias - 128 * filters.weights.sum(axis=(1, 2, 3), dtype=INT32)
+        bias = moved_bias(filters.bias, filters.weights, -128)
         return self.streamed.encode(
             Filters(weights.astype(INT16), np.pad(bias, extra), np.pad(filters.multiplier, extra))
         )
 
     def decode(self, arrays: dict[str, Array]) -> Filters:
         stored = self.streamed.decode(arrays).select(np.arange(self.filters))
-        weights = np.rint(
-            _transform(np.linalg.pinv(TRANSFORMS[self.tile]), stored.weights[..., : self.channels])
-        ).astype(INT8)
-        return Filters(weights, stored.bias + 128 * weights.sum(axis=(1, 2, 3), dtype=INT32), stored.multiplier)
+        inverse = np.linalg.pinv(TRANSFORMS[self.tile])
+        weights = np.rint(_transform(inverse, stored.weights[..., : self.channels])).astype(INT8)
+        return Filters(weights, moved_bias(stored.bias, weights, 128), stored.multiplier)
 
     def nbytes(self, filters: Filters) -> int:
         return round_up(self.filters, BLOCK) * (8 + 2 * (self.tile + 2) ** 2 * round_up(self.channels, 4))

@@ -86,6 +86,11 @@ class Filters(Record):
         return np.asarray(self.weights.min(axis=(1, 2, 3)))
 
 
+def moved_bias(bias: Array, weights: Array, zero: int) -> Array:
+    """The biases that give the same sums once `zero` is taken off every input. They wrap, as the kernels' sums do."""
+    return (bias + zero * weights.sum(axis=(1, 2, 3), dtype=np.int64)).astype(bias.dtype) if zero else bias
+
+
 def requantize(sums: Array, multiplier: Array, shift: Array | None) -> Array:
     """The one rule of all targets: `saturate32(sums << shift) * multiplier / 2**32`, rounded once, halves up."""
     wide = sums.astype(np.int64)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..expr import Apply, Expr, Input
-from ..types import INT8, Array, DType, TensorType, highest, lowest
+from ..types import INT8, INT32, Array, DType, TensorType, highest, lowest
 from .base import Op, RowwiseOp, require
 
 FOLDS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -87,6 +87,12 @@ class QuantizedAdd(Elementwise):
     shift: int
     low: int
     high: int
+
+    @property
+    def expr(self) -> Expr:
+        """The same as a map, for a target with no kernel of its own."""
+        a, b = (Input(INT8, index).cast(INT32) * multiplier for index, multiplier in enumerate(self.multipliers))
+        return ((a + b + self.offset) >> self.shift).clamp(self.low, self.high).cast(INT8)
 
     def details(self) -> str:
         a, b = (m / (1 << self.shift) for m in self.multipliers)

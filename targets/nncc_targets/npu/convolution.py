@@ -13,7 +13,8 @@ from nncc_runtime.npu.commands import Command, Epilogue, Fold, Weights
 from nncc_runtime.npu.microcode import assemble, disassemble
 from nncc_runtime.npu.weights import pack_arrays
 from nncc_runtime.ops import Conv, Filters, Fused
-from nncc_runtime.types import INT8, INT32, Array, highest, lowest
+from nncc_runtime.ops.conv import moved_bias
+from nncc_runtime.types import INT8, Array
 
 from ..kernel import Site
 from ..target import Target
@@ -64,7 +65,7 @@ def epilogue_of(op: Fused) -> Epilogue | None:
     pool_program = assemble(pool.finish) if pool else b""
     if program is None or pool_program is None or (pool and not pool.window.columns.tiles):
         return None
-    low, high = int(max(conv.low, lowest(conv.result_dtype))), int(min(conv.high, highest(conv.result_dtype)))
+    low, high = map(int, conv.limits)
     epilogue = Epilogue(b"", b"", b"", conv.zero_point, low, high, program)
     if not pool:
         return epilogue
@@ -146,7 +147,7 @@ def _command(site: Site, conv: Conv, epilogue: Epilogue, way: _Way, part: range,
     bias = filters.bias
     if way.engine == "index":
         # Its lists hold distances from the zero point, which the bias has folded in for engines that read plain values.
-        bias = (bias + conv.pad_value * filters.weights.sum(axis=(1, 2, 3), dtype=np.int64)).astype(INT32)
+        bias = moved_bias(bias, filters.weights, conv.pad_value)
     source, *others = site.inputs
     return mapping.command(
         result=describe(site.output, 0, channel=part.start),

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from nncc_runtime.expr import Expr, Input
+from nncc_runtime.expr import Expr
 from nncc_runtime.formats import FilterFormat
 from nncc_runtime.layout import Layout
 from nncc_runtime.npu import Hardware, commands
 from nncc_runtime.npu.commands import DTYPES, OPERANDS, Command
 from nncc_runtime.npu.device import IDENTITY, Control, Register, Status
 from nncc_runtime.ops import Elementwise, Map, QuantizedAdd
-from nncc_runtime.types import INT8, INT32
 
 from ..kernel import Kernel, Operand, Site
 from ..target import Target
@@ -50,11 +49,8 @@ def describe(operand: Operand, register: int, layout: Layout | None = None, chan
 
 
 def expression_of(op: Elementwise) -> Expr:
-    if isinstance(op, Map):
-        return op.expr
-    assert isinstance(op, QuantizedAdd)
-    a, b = (Input(INT8, index).cast(INT32) * multiplier for index, multiplier in enumerate(op.multipliers))
-    return ((a + b + op.offset) >> op.shift).clamp(op.low, op.high).cast(INT8)
+    assert isinstance(op, Map | QuantizedAdd)
+    return op.expr
 
 
 def total_cycles(site: Site, target: Target, working: float, sizes: Sequence[float]) -> float:

@@ -101,9 +101,8 @@ def on_dense_engine(piece: Workpiece, format: Weights, filters: int, groups: int
 
     def encode(part: Filters) -> dict[str, Array]:
         shape = part.weights.shape
-        return (RunLengths(shape, streams=streams) if format == Weights.RLE else Blocked(shape, 1, streams)).encode(
-            part
-        )
+        stored = RunLengths(shape, streams=streams) if format == Weights.RLE else Blocked(shape, 1, streams)
+        return stored.encode(part)
 
     call_pixels = piece.band * piece.conv.window.columns.outputs or piece.pixels
     batches = ceil_div(call_pixels, hardware.pixel_lanes) * ceil_div(piece.pixels, call_pixels)
@@ -154,9 +153,7 @@ def on_index_engine(piece: Workpiece, format: Weights, filters: int, groups: int
         words = 2 * (walked / hardware.weight_port + steps * ceil_div(hardware.list_length, channels))
         work = max(walked / hardware.remappers, 1.5 * pairs * piece.density / crowding, words)
     else:
-        reach = ceil_div(window.rows.kernel, window.rows.stride) * ceil_div(
-            window.columns.kernel, window.columns.stride
-        )
+        reach = math.prod(ceil_div(axis.kernel, axis.stride) for axis in (window.rows, window.columns))
         span = reach * members * min(groups, hardware.list_length)
         neighbours = max(1, min(hardware.list_length // channels, tiles.tiling.rows * tiles.tiling.columns))
         banked = pairs / (span * neighbours) * ceil_div(span * neighbours, hardware.pes)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nncc_runtime.expr import Expr, Input
+from nncc_runtime.expr import Expr
 from nncc_runtime.layout import coalesce
 from nncc_runtime.ops import Map, QuantizedAdd
-from nncc_runtime.types import INT8, INT32
 
 from ..csyntax import c_type, linear
 from ..kernel import Kernel, Site
@@ -95,6 +94,4 @@ class _MapLoop:
 def add_kernels(site: Site, target: Target) -> list[Kernel]:
     op = site.op
     assert isinstance(op, QuantizedAdd)
-    a, b = (Input(INT8, i).cast(INT32) * m for i, m in enumerate(op.multipliers))
-    expr = ((a + b + op.offset) >> op.shift).clamp(op.low, op.high).cast(INT8)
-    return map_kernels(replace(site, op=Map(expr)), target)
+    return map_kernels(replace(site, op=Map(op.expr)), target)
