@@ -21,7 +21,7 @@ LIBRARY = {name: name for name in ("exp", "expm1", "log", "log1p", "tanh", "erf"
 LIBRARY |= {"rem": "fmod", "sqrt": "sqrt"}
 """What comes from <math.h>, unless it has a definition."""
 _DIVIDING = ("div", "rem", "sqrt", "quantize")
-_STEPS = {"quantize": 14, "dequantize": 3, "max": 4, "min": 4, "div": 0, "sqrt": 0} | dict.fromkeys(_COMPARISONS, 2)
+_STEPS = {"quantize": 8, "dequantize": 3, "max": 4, "min": 4, "div": 0, "sqrt": 0} | dict.fromkeys(_COMPARISONS, 2)
 """Instructions besides a division, where that is not 1."""
 _MOST_EXPANDED_TERMS = 96
 
@@ -109,7 +109,7 @@ def _bytes(part: Expr) -> int:
         return 8
     if part.function == "cast" and "f" not in (part.dtype.kind, part.arguments[0].dtype.kind):
         return 4
-    return {"quantize": 96, "dequantize": 32, "cast": 40, "max": 24, "min": 24}.get(part.function, 12)
+    return {"quantize": 64, "dequantize": 32, "cast": 40, "max": 24, "min": 24}.get(part.function, 12)
 
 
 def _routines(expr: Expr) -> Iterator[tuple[str, int, int]]:
@@ -147,6 +147,12 @@ def _in_c_terms(expr: Expr) -> Expr:
         case Apply(dtype, "quantize", (x, scale, zero_point)) if x.dtype != FLOAT32 or dtype.itemsize > 2:
             steps = apply("round", (x / scale).cast(FLOAT64)).cast(x.dtype) + zero_point.cast(x.dtype)
             return where(steps.equals(steps), steps.cast(dtype), lowest(dtype)).rewrite(_in_c_terms)
+        case Apply(dtype, "quantize", (x, scale, zero_point)):
+            # Adding 1.5 * 2^23 leaves no fraction, so it rounds to even, and the sum's bits count the steps. The
+            # further 2^23 - 1 wraps every NaN round to below the lowest step.
+            rank = (x / scale + 1.5 * 2**23).bitcast(INT32) + 0x7FFFFF
+            steps = (rank & ~(rank >> 31)) - (0x4BBFFFFF - zero_point.cast(INT32))
+            return _in_c_terms(steps.clamp(lowest(dtype), highest(dtype))).cast(dtype)
         case Apply(dtype, function, arguments) if any(x.dtype == FLOAT16 for x in arguments):
             wide = (x.cast(FLOAT32) if x.dtype == FLOAT16 else x for x in arguments)
             return apply(function, *wide).cast(dtype)
@@ -181,8 +187,6 @@ def _value(unit: Unit, expr: Expr, operands: Sequence[str]) -> str:
             return f"-{x}" if source.kind == "f" else f"({result})(0u - ({unsigned}){x})"
         case "equal" | "less" | "less_equal", _ if source.kind == "f":
             return f" {_COMPARISONS[function]} ".join(operands)
-        case "quantize", [x, scale, zero_point]:
-            operands = [f"{x} / {scale}", zero_point]
     if _from_library(expr) and not expr.definition:
         unit.headers.add("math.h")
         return f"{LIBRARY[function]}{'f' if source == FLOAT32 else ''}({', '.join(operands)})"
@@ -192,7 +196,7 @@ def _value(unit: Unit, expr: Expr, operands: Sequence[str]) -> str:
 def _routine(unit: Unit, expr: Apply, unsigned: str) -> str:
     """In a routine, a constant argument draws no warning about a comparison that is always true."""
     function, source, dtype = expr.function, expr.arguments[0].dtype, expr.dtype
-    types = [FLOAT32, dtype] if function == "quantize" else [x.dtype for x in expr.arguments]
+    types = [x.dtype for x in expr.arguments]
     if expr.definition:
         lines, value = statements(unit, expr.definition, ["a"])
         body = f"{lines}\nreturn {value};"
@@ -209,7 +213,7 @@ def _routine(unit: Unit, expr: Apply, unsigned: str) -> str:
             format=np.finfo(source) if source.kind == "f" else None,
             **limits,
         )
-    converts = function in ("cast", "bitcast", "quantize")
+    converts = function in ("cast", "bitcast")
     is_long = expr.definition or FLOAT16 in (source, dtype) or function in ("pow", "sqrt")
     return unit.routine(
         f"{function}_{source}_to_{dtype}" if converts else f"{function}_{source}",
