@@ -23,8 +23,18 @@ def case_models(cases, pattern):
     return {path.parent.name: path for path in sorted(cases.glob(f"{pattern}/model.onnx"))} if cases else {}
 
 
-def print_table(headings, rows):
-    """As Markdown, each row as soon as it is measured. Numbers are rounded."""
-    print(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}", flush=True)
+def _table_lines(headings, rows):
+    yield f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}"
     for row in rows:
-        print("|", " | ".join(cell if isinstance(cell, str) else f"{cell:,.0f}" for cell in row), "|", flush=True)
+        yield f"| {' | '.join(cell if isinstance(cell, str) else f'{cell:,.0f}' for cell in row)} |"
+
+
+def markdown_table(headings, rows):
+    """Numbers are rounded."""
+    return "\n".join(_table_lines(headings, rows))
+
+
+def print_table(headings, rows):
+    """As `markdown_table`, each row as soon as it is measured."""
+    for line in _table_lines(headings, rows):
+        print(line, flush=True)

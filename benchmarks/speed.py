@@ -5,7 +5,6 @@
 Without --cases, only the project's own models are measured.
 """
 
-import argparse
 import json
 import re
 import sys
@@ -16,11 +15,11 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+from common import MODELS, ROOT, argument_parser, markdown_table
 
 import nncc
 from nncc.runners import run_on_emulator
 
-ROOT = Path(__file__).parent.parent
 COUNTS, PAGE, CHART = ROOT / "benchmarks/counts.json", ROOT / "docs/benchmarks.md", ROOT / "docs/speed.svg"
 
 
@@ -65,8 +64,7 @@ def measure(job):
 
 def measure_all(cases):
     """By suite and model: our counts, and the peer's."""
-    models = ROOT / "models"
-    jobs = {(EXAMPLE, x.stem): (x, models / "fashion_samples.npz", {}) for x in sorted(models.glob(EXAMPLE.pattern))}
+    jobs = {(EXAMPLE, x.stem): (x, MODELS / "fashion_samples.npz", {}) for x in sorted(MODELS.glob(EXAMPLE.pattern))}
     for suite in SUITES if cases else ():
         for case in sorted(cases.glob(suite.pattern)):
             peer = json.loads((case / "case.json").read_text())["peers"][suite.target]
@@ -83,10 +81,6 @@ def speedups(models):
     return {name: peer["time"] / ours["time"] for name, (ours, peer) in models.items()}
 
 
-def table(headings, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
-
-
 def summary(results):
     rows = []
     for suite, models in results.items():
@@ -94,7 +88,7 @@ def summary(results):
             ratios, (_, peer) = speedups(models).values(), next(iter(models.values()))
             figures = f"{geometric_mean(ratios):.2f}x", f"{min(ratios):.2f}x"
             rows.append([suite.title, f"`{suite.target}`", f"`{suite.optimize}`", peer["name"], *figures])
-    return table(["Models", "Target", "`--optimize`", "Peer", "Geometric mean", "Worst"], rows)
+    return markdown_table(["Models", "Target", "`--optimize`", "Peer", "Geometric mean", "Worst"], rows)
 
 
 def details(results):
@@ -104,7 +98,7 @@ def details(results):
             counts = [f"{x[key]:,}" if key in x else "" for key in ours for x in (ours, peer)]
             ratio = f"{peer['time'] / ours['time']:.2f}x" if peer else ""
             rows.append([f"`{name}`", f"`{suite.optimize}`", ratio, *counts])
-    return table(["Model", "`--optimize`", "Speed-up", "Cycles", "Peer", "Flash", "Peer", "RAM", "Peer"], rows)
+    return markdown_table(["Model", "`--optimize`", "Speed-up", "Cycles", "Peer", "Flash", "Peer", "RAM", "Peer"], rows)
 
 
 def chart(results):
@@ -128,8 +122,7 @@ def chart(results):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cases", type=Path, help="a folder with tiny/ and layers/")
+    parser = argument_parser(__doc__, "a folder with tiny/ and layers/")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--write", action="store_true")
     action.add_argument("--check", action="store_true")
