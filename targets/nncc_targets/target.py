@@ -15,6 +15,9 @@ from .settings import SettingError, build, merged
 
 FORMAT_VERSION = 1
 """Of a target's .toml file."""
+_ADDRESS_REGISTERS = 3
+"""Those that a tile leaves for its pointers and its count."""
+_FEWEST_TILE_REGISTERS = 6
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Target:
     registers: int
     """How many integers C can keep in registers."""
     float_registers: int
+    """0 without a floating-point unit."""
     frame_bytes: int
     """An upper bound on the stack frame of one C function that has no arrays."""
     core: str | None = None
@@ -66,6 +70,10 @@ class Target:
     def host(self) -> "Target":
         """The core alone. A kernel in C is made only of others in C."""
         return replace(self, hardware=None)
+
+    def tile_registers(self, is_integer: bool) -> int:
+        """How many values a tile of C may keep. With no floating-point unit, floats get the least that tiles need."""
+        return max(_FEWEST_TILE_REGISTERS, self.registers - _ADDRESS_REGISTERS if is_integer else self.float_registers)
 
     def candidates(self, site: Site) -> list[Kernel]:
         """Every kernel that could serve `site`. There is at least one."""

@@ -1,10 +1,11 @@
+import shutil
 from dataclasses import replace
 
 import pytest
 
 import nncc
 from nncc.api import find_target
-from support.checks import check
+from support.checks import assert_close, check, run_c, samples_for
 from support.nets import int8_model
 
 HEAD = 'format_version = 1\nextends = "cortex-m4"\n'
@@ -31,6 +32,21 @@ def test_it_steers_the_compile_and_its_name_stays_text(board):
     compiled = nncc.compile(model, target=board(HEAD + 'name = "a */ b"\nkernels = ["portable"]\n'))
     assert compiled.report["cycles"] > nncc.compile(model, target="cortex-m4").report["cycles"]
     check(compiled, model)
+
+
+@pytest.mark.parametrize("file", ["fashion.onnx", "fashion_int8.onnx"])
+def test_a_core_with_no_floating_point_unit_and_few_registers(board, models, file):
+    compiled = nncc.compile(models / file, target=board(HEAD + "float_registers = 0\nregisters = 2\n"))
+    samples = samples_for(compiled, 1)
+    assert "fpu" not in {layer["kernel"] for layer in compiled.report["layers"]}
+    assert_close(run_c(compiled, samples).outputs, compiled.run(samples))
+
+
+@pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
+def test_float_kernels_say_that_they_need_the_floating_point_unit(models):
+    compiled = nncc.compile(models / "fashion.onnx", target="cortex-m4")
+    with pytest.raises(nncc.NnccError, match="float_registers = 0"):
+        run_c(compiled, samples_for(compiled, 1), flags=["-mfloat-abi=soft"])
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,10 @@ GLUE_BYTES = 300
 LARGEST_OFFSET = 4095
 """Of a load or a store."""
 
+_NEEDS_FPU = """#ifndef __ARM_FP
+#error "Build with -mfloat-abi=hard or softfp. With no FPU, give nncc a target with float_registers = 0."
+#endif
+"""
 _NARROW = re.compile(
     r"(ldr|str) r[0-7], \[(r[0-7], #(?P<word>\d+)|sp, #\d+)\]$|(ldrb|strb) r[0-7], \[r[0-7], #(?P<byte>\d+)\]$"
     r"|mov \w+, [rl]|cmp \w+, [rl]|it\w* |bx |(adds|subs) (?P<same>r[0-7]), (?P=same), #(?P<small>\d+)$"
@@ -101,6 +105,8 @@ class Assembly:
 
     def define(self, unit: Unit, stem: str, parameters: Sequence[str], comment: str = "") -> str:
         """The name of a C function with this body."""
+        if any(line.startswith("v") for line in self.lines):
+            unit.declare(_NEEDS_FPU)
         return unit.assembly(stem, parameters, [".syntax unified", *self.lines], comment)
 
 

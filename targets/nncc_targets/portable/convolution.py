@@ -14,8 +14,6 @@ from ..templating import render
 from ..unit import Unit
 from .epilogue import CEpilogue, scalings
 
-ADDRESS_REGISTERS = 3
-"""Those that a tile leaves for its pointers and its count."""
 MOST_PIXELS = 6
 MOST_UNROLLED_MACS = 160
 DEPTHWISE_PASS_BYTES = 64
@@ -25,7 +23,7 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
     """The fastest tile and the smallest, with the weights as they are and, if they were quantised, as int8."""
     walk = Walk(site)
     op = walk.op
-    registers = target.registers - ADDRESS_REGISTERS if op.is_integer else target.float_registers
+    registers = target.tile_registers(op.is_integer)
     lengths = range(1, min(MOST_PIXELS, *walk.lines) + 1)
     tiles: list[CTile] = []
     for scaled in scalings(op):

@@ -62,7 +62,7 @@ class _Reduction:
 
     def tilings(self) -> list[Sequence[int]]:
         dtype = self.op.expr.dtype
-        room = self.target.float_registers // 2 if dtype.kind == "f" else self.target.registers // 2 - 1
+        room = (self.target.tile_registers(dtype.kind != "f") + 1) // 2
         most = room * 4 // max(dtype.itemsize, 4)
         choices = [
             range(1, min(size, 4) + 1) if i >= len(self.kept) - 4 else [1] for i, (_, size) in enumerate(self.kept)

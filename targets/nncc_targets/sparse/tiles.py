@@ -16,7 +16,7 @@ from ..templating import render
 from ..unit import Unit
 from .strips import SparseInner, is_wanted
 
-ADDRESS_REGISTERS = 7
+DECODING_REGISTERS = 4
 MOST_PIXELS = 8
 BYTE_INDICES = 256
 LOAD_STALL = 0.35
@@ -149,7 +149,8 @@ class ColumnTile(SparseTile):
 def kernels(walk: Walk, target: Target) -> list[Kernel]:
     """Of each format, the fastest tile and the smallest."""
     op = walk.op
-    registers = target.registers - ADDRESS_REGISTERS if op.is_integer else target.float_registers // 2
+    free = target.tile_registers(op.is_integer)
+    registers = free - DECODING_REGISTERS if op.is_integer else free // 2
     lengths = range(1, min(MOST_PIXELS, registers, *walk.lines) + 1)
     found: list[Kernel] = []
     for kind in (ListTile, ColumnTile, RunTile):
