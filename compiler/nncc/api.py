@@ -80,7 +80,9 @@ class Compiled:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         with progress.stage("Writing the C and the reference"):
-            write_folder(Path(folder), self._files())
+            with _about(self.path):
+                files = self._files()
+            write_folder(Path(folder), files)
 
     def save_onnx(self, path: str | os.PathLike[str]) -> None:
         """Writes the quantised or pruned model, in the QDQ form."""
@@ -153,3 +155,7 @@ def _about(path: Path | None) -> Iterator[None]:
     except NnccError as error:
         error.args = (f"{path}: {error}",) if path else error.args
         raise
+    except MemoryError as error:
+        raise NnccError(
+            f"{path or 'The model'} is too large for this machine's memory. Free some, or use smaller shapes."
+        ) from error

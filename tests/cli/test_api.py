@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nncc
+from nncc import passes
 from nncc.runners import run_on_host, run_on_reference
 from support.checks import samples_for
 from support.nets import small_model
@@ -66,3 +67,9 @@ def test_a_damaged_reference_is_refused(length, tmp_path):
     program.write_bytes(program.read_bytes()[:length])
     with pytest.raises(nncc.NnccError, match="Compile the model again"):
         run_on_reference(tmp_path, samples_for(compiled))
+
+
+def test_running_out_of_memory_is_an_error_like_any_other(monkeypatch):
+    monkeypatch.setitem(passes.PASSES, "fuse", lambda graph: np.empty(1 << 60, np.int8))
+    with pytest.raises(nncc.NnccError, match="too large for this machine's memory"):
+        nncc.compile(small_model())

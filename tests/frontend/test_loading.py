@@ -181,3 +181,10 @@ def test_the_manual_lists_the_operators(models):
     """To update it, paste the output of `nncc ops --markdown`."""
     table = nncc_command("ops", "--markdown").output
     assert "Conv, " in table and table in (models.parent / "docs" / "operators.md").read_text(encoding="utf-8")
+
+
+def test_a_vast_product_of_constants_is_not_worked_out():
+    net = Net()
+    square = net.Expand(net.normal(1, 2000), np.int64([2000, 2000]))
+    message = refusal(net.model(net.Add(net.input([1]), net.MatMul(square, square))))
+    assert "MatMul" in message and "8,000,000,000 multiplications" in message

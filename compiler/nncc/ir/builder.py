@@ -18,6 +18,8 @@ from .graph import Node, Tensor, View
 
 MAX_TENSOR_BYTES = 2**30
 """Kernels index with 32-bit integers."""
+MAX_FOLDED_MACS = 2**32
+"""Of one operation on constants, which the compiler carries out itself."""
 
 Formula = Callable[..., Expr]
 
@@ -65,6 +67,11 @@ class Builder:
             return tuple(self.constant(np.empty(result.shape, result.dtype)) for result in types)
         known = [data for x in inputs if (data := x.data) is not None]
         if len(known) == len(inputs):
+            if (macs := op.macs(*(x.type for x in inputs))) > MAX_FOLDED_MACS:
+                raise UnsupportedError(
+                    f"its constant result is too large to work out: it takes {macs:,} multiplications, and the limit "
+                    f"is {MAX_FOLDED_MACS:,}. Export the result as an initializer"
+                )
             return tuple(map(self.constant, op.evaluate(*known)))
         for operand in (*(x.type for x in inputs), *types):
             check_runtime_type(operand.dtype)
