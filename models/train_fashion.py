@@ -18,8 +18,10 @@ PEAK_LEARNING_RATE = 0.01
 SAMPLES = 100
 CALIBRATION_SAMPLES = 128
 
+Split = tuple[np.ndarray, np.ndarray]
 
-def load_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+
+def load_split(folder: Path, split: str) -> Split:
     """Images in [0, 1], shaped [N, 1, 28, 28], and their labels."""
 
     def payload(name: str, header_bytes: int) -> np.ndarray:
@@ -57,12 +59,14 @@ def network() -> nn.Sequential:
     )
 
 
-def train(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
-    model.to(memory_format=torch.channels_last)  # faster on a CPU
+def train(model: nn.Module, images: torch.Tensor, labels: torch.Tensor, epochs: int = EPOCHS) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # faster on a CPU
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     batches = len(images) // BATCH
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_LEARNING_RATE, total_steps=EPOCHS * batches)
-    for epoch in range(EPOCHS):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_LEARNING_RATE, total_steps=epochs * batches)
+    for epoch in range(epochs):
         total_loss = 0.0
         for batch in torch.randperm(len(images)).split(BATCH)[:batches]:
             loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
@@ -71,7 +75,7 @@ def train(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
             optimizer.step()
             schedule.step()
             total_loss += loss.item()
-        print(f"epoch {epoch + 1}/{EPOCHS}: loss {total_loss / batches:.3f}", flush=True)
+        print(f"epoch {epoch + 1}/{epochs}: loss {total_loss / batches:.3f}", flush=True)
     model.to(memory_format=torch.contiguous_format)
 
 
@@ -102,18 +106,20 @@ def top_1(path: Path, samples: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean([session.run(None, {"x": x})[0].argmax() == y for x, y in zip(samples, labels)]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def start(description: str | None) -> tuple[Path, Split, Split]:
+    """Reads the command line and seeds PyTorch. Gives the output folder, the training set and the test set."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="the four .gz files")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent, help="the folder to write to")
     arguments = parser.parse_args()
-    train_images, train_labels = load_split(arguments.data, "train")
-    test_images, test_labels = load_split(arguments.data, "t10k")
-    folder = arguments.output
-    folder.mkdir(parents=True, exist_ok=True)
-
+    arguments.output.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(SEED)
     torch.set_num_threads(1)  # so that the result does not depend on the number of cores
+    return arguments.output, load_split(arguments.data, "train"), load_split(arguments.data, "t10k")
+
+
+def main() -> None:
+    folder, (train_images, train_labels), (test_images, test_labels) = start(__doc__)
     model = network()
     train(model, torch.from_numpy(train_images), torch.from_numpy(train_labels))
 
