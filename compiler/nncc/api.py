@@ -87,7 +87,9 @@ class Compiled:
     def save_onnx(self, path: str | os.PathLike[str]) -> None:
         """Writes the quantised or pruned model, in the QDQ form."""
         if not self.compressed:
-            raise NnccError("--save-onnx would only copy the model. Add --quantize int8 or --prune.")
+            raise NnccError(
+                "--save-onnx would only copy the model. Add --quantize int8, --prune or --routing approximate."
+            )
         write_model(Path(path), self.model, self.path)
 
     def _files(self) -> dict[str, bytes]:
@@ -121,10 +123,10 @@ def compile(model: Model, **settings: Any) -> Compiled:
         graph = lower(proto, options)
         verify(graph)
         original_weights = count_weights(graph)
-        compressed, samples = compress(graph, options)
+        compressed, found = compress(graph, options)
         passes.optimize(graph)
         planned = plan_nested(graph, target, options)
-    report = build_report(planned, name, target, model_hash, original_weights) | describe(graph, options, samples)
+    report = build_report(planned, name, target, model_hash, original_weights) | describe(graph, options, found)
     return Compiled(report, graph, planned, target, options, proto, path, compressed)
 
 

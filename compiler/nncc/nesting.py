@@ -12,7 +12,7 @@ from nncc_targets import Kernel, Target
 from nncc_targets.portable.control import CompiledBody
 
 from .backends.c_steps import write_steps
-from .backends.npu import Linker, plan_in_feature_buffer, with_offloadable_layers
+from .backends.npu import Linker, plan_in_feature_buffer, with_matrices_in_routing, with_offloadable_layers
 from .errors import NnccError
 from .ir import Graph, Node
 from .options import Goal, Options
@@ -64,7 +64,7 @@ def _plan_nested(
             return layer
         return replace(layer, op=replace(layer.op, bodies=tuple(Subprogram(plans[x].program) for x in layer.op.bodies)))
 
-    graph = with_offloadable_layers(graph) if linker else graph
+    graph = with_matrices_in_routing(with_offloadable_layers(graph), linker.hardware) if linker else graph
     outer = planner(replace(graph, nodes=list(map(with_compiled_bodies, graph.nodes))), target, options)
     layers = outer.program.layers
     bodies = {

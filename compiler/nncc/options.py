@@ -4,7 +4,7 @@ import os
 import reprlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from .errors import NnccError
@@ -18,6 +18,7 @@ Goal = Literal["balanced", "speed", "ram", "flash"]
 Allocator = Literal["auto", "double-ended"]
 WeightFormat = Literal["auto", "dense", "list", "columns", "rle", "index"]
 Quantize = Literal["int8"]
+RoutingMode = Literal["exact", "approximate"]
 Data: TypeAlias = "str | os.PathLike[str] | Mapping[str, ArrayLike] | ArrayLike"
 Project = Literal["zephyr", "arduino", "platformio", "esp-idf"]
 
@@ -26,6 +27,7 @@ _CHOICES = {
     "project": (None, *get_args(Project)),
     "optimize": get_args(Goal),
     "allocator": get_args(Allocator),
+    "routing": get_args(RoutingMode),
     "weight_format": get_args(WeightFormat),
 }
 
@@ -46,6 +48,9 @@ class Options:
     int8_io: bool = False
     prune: float | str | None = None
     """A share of the weights, or a pattern: "2:4", "channels:0.25" or "1x4:0.8"."""
+    routing: RoutingMode = "exact"
+    routing_threshold: float | None = None
+    """The cosine above which approximate routing updates a coefficient."""
     calibration: "Data | None" = None
     """A data file, or its arrays."""
 
@@ -58,7 +63,7 @@ class Options:
 
     @property
     def is_lossy(self) -> bool:
-        return self.quantize is not None or self.prune is not None
+        return self.quantize is not None or self.prune is not None or self.routing == "approximate"
 
     @classmethod
     def from_keywords(cls, settings: Mapping[str, Any]) -> "Options":
@@ -78,7 +83,13 @@ class Options:
         if self.int8_io and not self.quantize:
             raise NnccError("--int8-io takes its scales from quantising. Add --quantize int8.")
         if self.calibration is not None and not self.is_lossy:
-            raise NnccError("--calibration does nothing by itself. Add --quantize int8 or --prune.")
+            raise NnccError(
+                "--calibration does nothing by itself. Add --quantize int8, --prune or --routing approximate."
+            )
+        if self.routing_threshold is not None and self.routing != "approximate":
+            raise NnccError("--routing-threshold does nothing by itself. Add --routing approximate.")
+        if not (isinstance(cosine := self.routing_threshold or 0, Real) and -1 <= cosine <= 1):
+            raise NnccError(f"--routing-threshold: {cosine!r} is no cosine. Give a number from -1 to 1.")
 
 
 def _is_size(value: Any) -> bool:

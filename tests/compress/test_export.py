@@ -68,7 +68,7 @@ def test_what_is_not_pruned_computes_as_it_did(tail):
 
 
 def test_saving_a_model_that_did_not_change_is_refused(fashion, tmp_path):
-    with pytest.raises(NnccError, match="Add --quantize int8 or --prune"):
+    with pytest.raises(NnccError, match="Add --quantize int8, --prune"):
         nncc.compile(fashion[0]).save_onnx(tmp_path / "copy.onnx")
 
 

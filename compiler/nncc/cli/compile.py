@@ -69,4 +69,11 @@ def _print_compression(facts: dict[str, Any], sparsity: float) -> None:
         click.echo(
             f"Quantised, except for what stayed float: {names}." if names else "Quantised: no layer stayed float."
         )
+    for routing in facts["routing"]:
+        click.echo(f"Routing is approximate, with a threshold of {routing['threshold']:g}.")
+        if "read_share" in routing:
+            click.echo(
+                f"On the calibration data it reads {routing['read_share']:.0%} of what exact routing does, "
+                f"and changes {routing['changed_predictions']:.1%} of the predictions."
+            )
     click.echo(f"Note: {facts['accuracy']}")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from ..options import Allocator, Goal, Project, Quantize, WeightFormat
+from ..options import Allocator, Goal, Project, Quantize, RoutingMode, WeightFormat
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -80,6 +80,16 @@ compile_options = _together(
     click.option("--quantize", type=click.Choice(get_args(Quantize)), help="Quantise the model. Needs --calibration."),
     click.option("--int8-io", is_flag=True, help="With --quantize, make the float inputs and outputs int8 too."),
     click.option("--prune", metavar="0.8", help="Prune this share of the weights; or 2:4, channels:0.25, 1x4:0.8."),
-    click.option("--calibration", type=click.Path(path_type=Path), help="Typical inputs, for --quantize and --prune."),
+    click.option(
+        "--routing",
+        type=click.Choice(get_args(RoutingMode)),
+        default="exact",
+        show_default=True,
+        help="How to route between capsules. `approximate` skips those that disagree with their output.",
+    ),
+    click.option(
+        "--routing-threshold", type=float, help="The least cosine that is not skipped.  [default: calibrated, or 0.7]"
+    ),
+    click.option("--calibration", type=click.Path(path_type=Path), help="Typical inputs, for the lossy options."),
     model_options,
 )

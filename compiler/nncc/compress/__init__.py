@@ -1,4 +1,4 @@
-"""The options that change what a model computes: pruning and quantising."""
+"""The options that change what a model computes: pruning, approximate routing and quantising."""
 
 import copy
 from typing import Any
@@ -13,6 +13,7 @@ from ..errors import NnccError
 from ..ir import Graph, Node, verify
 from ..options import Options
 from .calibration import Calibration
+from .capsules import approximate, find_integer_capsules, require_routing
 from .gates import find_gates
 from .patterns import Request
 from .pruning import prune
@@ -21,12 +22,14 @@ from .ranges import observe
 from .steps import dequantized_tensors
 
 
-def compress(graph: Graph, options: Options) -> tuple[Graph | None, int]:
-    """Changes a graph that has just been lowered. Gives a copy that `export` takes, and the number of samples."""
+def compress(graph: Graph, options: Options) -> tuple[Graph | None, dict[str, Any]]:
+    """Changes a graph that has just been lowered. Gives a copy that `export` takes, and facts for `describe`."""
     if not options.is_lossy:
-        return None, 0
+        return None, {}
     request = None if options.prune is None else Request.parse(options.prune)
     data = None if options.calibration is None else Calibration.read(options.calibration, graph)
+    if options.routing == "approximate":
+        require_routing(graph)
     passes.apply(graph, *passes.BEFORE_INTEGERS)
     _check_weights(graph)
     has_floats = options.int8_io or float_layers([*graph.all_nodes()], dequantized_tensors(graph))
@@ -37,27 +40,34 @@ def compress(graph: Graph, options: Options) -> tuple[Graph | None, int]:
         )
     if request:
         prune(graph, request, data)
+    routing = approximate(graph, options.routing_threshold, data) if options.routing == "approximate" else []
     if options.quantize and data:
         quantize_graph(graph, observe(graph, data), options.int8_io)
     verify(graph)
     compressed = copy.deepcopy(graph)
     if options.quantize:
-        find_gates(graph)
-    return compressed, len(data or ())
+        narrow_further(graph)
+    return compressed, {"calibration_samples": len(data or ()), "routing": routing}
 
 
-def describe(graph: Graph, options: Options, samples: int) -> dict[str, Any]:
+def narrow_further(graph: Graph) -> None:
+    """Makes integers of gates and capsules: a loss that --quantize allows, and which the QDQ form does not state."""
+    find_gates(graph)
+    find_integer_capsules(graph)
+
+
+def describe(graph: Graph, options: Options, found: dict[str, Any]) -> dict[str, Any]:
     """What the report says of a lossy compile, given the optimised graph."""
     if not options.is_lossy:
         return {}
     floats = [node for node in graph.all_nodes() if options.quantize and _computes_in_float(node)]
     accuracy = "accuracy is unchecked. Measure it with nncc verify, these options and --data LABELLED.npz."
-    if options.prune is not None and not samples:
+    if options.prune is not None and not found["calibration_samples"]:
         accuracy = f"pruned by magnitude alone, which loses far more than refitting with --calibration does; {accuracy}"
     facts = {
         "quantize": options.quantize,
         "prune": None if options.prune is None else str(options.prune),
-        "calibration_samples": samples,
+        **found,
         "float_layers": list(dict.fromkeys(name for node in floats for name in node.origins)),
         "accuracy": accuracy,
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nncc_runtime.ops import Branch, Conv, Loop, Map, Op, Pool, Reduce, Softmax, Window
+from nncc_runtime.ops import Branch, Conv, Loop, Map, Op, Pool, Reduce, Routing, Softmax, Squash, Window
 from nncc_runtime.types import Array
 
 from ..errors import NnccError
@@ -33,7 +33,7 @@ class Batch:
     def read(self, view: View) -> Array:
         if (data := view.data) is not None:
             return np.broadcast_to(data, (self.count, *view.shape))
-        return _on(view, self.values[view.tensor])
+        return view_of(view, self.values[view.tensor])
 
     def step(self, node: Node) -> None:
         self._write(node.outputs, self.evaluate(node, self.watch))
@@ -113,7 +113,7 @@ def _convolution_inputs(batch: Batch, node: Node) -> dict[Node, Array]:
         for tensor, parts in seen.items()
         if parts
     }
-    return {layer: _on(x, joined[x.tensor]) for layer in layers if (x := layer.inputs[0]).tensor in joined}
+    return {layer: view_of(x, joined[x.tensor]) for layer in layers if (x := layer.inputs[0]).tensor in joined}
 
 
 def check_finite(node: Node, *values: float) -> None:
@@ -124,7 +124,8 @@ def check_finite(node: Node, *values: float) -> None:
         )
 
 
-def _on(view: View, flat: Array) -> Array:
+def view_of(view: View, flat: Array) -> Array:
+    """In each sample of its tensor's elements."""
     strides = flat.strides[0], *(stride * flat.strides[1] for stride in view.layout.strides)
     return np.lib.stride_tricks.as_strided(flat[:, view.layout.offset :], (len(flat), *view.shape), strides)
 
@@ -153,7 +154,7 @@ def _evaluate(op: Op, inputs: Sequence[Array]) -> Sequence[Array]:
         return op.evaluate(*inputs)
     if isinstance(op, Conv | Pool):
         op = replace(op, window=_stacked(op.window, len(inputs[0])))
-    elif not isinstance(op, Softmax):
+    elif not isinstance(op, Softmax | Squash | Routing):
         return [np.stack(column) for column in zip(*(op.evaluate(*sample) for sample in zip(*inputs)))]
     return op.evaluate(*(x.reshape(-1, *x.shape[2:]) for x in inputs))
 

@@ -6,7 +6,7 @@ The ordinary passes then find the integer layers.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nncc_runtime.ops import Assemble, Conv, Loop, Map, Reduce
+from nncc_runtime.ops import Assemble, Conv, Gather, Loop, Map, Reduce
 from nncc_runtime.types import FLOAT32, INT8, TensorType
 
 from ..ir import Builder, Graph, Node, Tensor, Terminal, View
@@ -97,7 +97,7 @@ class _Quantizer:
             return self._loop(node)
         for body in node.bodies:
             _Quantizer(body, self.spreads, {}, "float").run()
-        if reads_int8 and keeps_values(node) and len(node.inputs) == 1:
+        if reads_int8 and keeps_values(node) and (len(node.inputs) == 1 or isinstance(op, Gather)):
             self.grids.setdefault(node.output, self._grid(node.inputs[0].tensor))
         if reads_int8 and isinstance(op, Conv):
             (x,) = node.inputs
@@ -105,7 +105,7 @@ class _Quantizer:
             if x.tensor in self.joins:
                 self.real[node.output] = self.joins[x.tensor].multiply(self.b, op, self._read(x), mean).tensor
                 return None
-            op = rounded(op, mean, self._grid(x.tensor))
+            op = rounded(op, mean, self._grid(x.tensor), by_group=node in self.roles.predictions)
         inputs = [
             self._narrow(x) if reads_int8 and x.tensor in self.roles.narrow else self._read(x) for x in node.inputs
         ]
@@ -188,7 +188,11 @@ class _Quantizer:
         if tensor not in self.grids:
             reader, roles = self.roles.only_reader(tensor), self.roles
             shares = reader and reader in roles.nodes and keeps_values(reader) and reader not in roles.joins
-            self.grids[tensor] = self._grid(reader.output) if reader and shares else self._spread(tensor).narrow()
+            symmetric = tensor in roles.symmetric
+            if reader and shares and not symmetric:
+                self.grids[tensor] = self._grid(reader.output)
+            else:
+                self.grids[tensor] = self._spread(tensor).narrow(symmetric)
         return self.grids[tensor]
 
     def _state_grid(self, current: Tensor, following: View) -> Quantization:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from nncc_runtime.expr import Apply, Expr, Input
-from nncc_runtime.ops import Assemble, Conv, Map, Pool, Softmax, SumPixels
+from nncc_runtime.ops import Assemble, Conv, Gather, Map, Pool, Routing, Softmax, Squash, SumPixels
 from nncc_runtime.types import FLOAT32
 
 from ..ir import Graph, Node, Tensor
@@ -35,9 +35,16 @@ class Roles:
         self.states = self._states(graph, layers)
         """The current value of each state that becomes an integer, and whether it takes 16 bits."""
 
-        operands = {x.tensor for node in (*layers, *self.joins) for x in node.inputs if x.data is None}
+        routings = [node for node in graph.nodes if isinstance(node.op, Routing)]
+        routed = {node.inputs[0].tensor for node in routings}
+        self.predictions = {node for node in layers if node.output in routed and _is_per_capsule(node)}
+        """The matrices that make input capsules. Each has one scale and no offsets, which would double its size."""
+        self.symmetric = routed | {node.inputs[0].tensor for node in self.predictions}
+        self.symmetric |= {node.output for node in graph.nodes if isinstance(node.op, Squash)}
+
+        operands = {x.tensor for node in (*layers, *self.joins, *routings) for x in node.inputs if x.data is None}
         operands -= {node.output for node in self.joins}
-        self.nodes = {*layers, *self.joins}
+        self.nodes = {*layers, *self.joins, *routings}
         """Those that read int8."""
         self.narrow = operands | {node.output for node in layers} - self.sums
         """The tensors that have an int8 form."""
@@ -103,7 +110,7 @@ class Roles:
 def keeps_values(node: Node) -> bool:
     """Whether every element of its result is one of its operands', or zero."""
     match node.op:
-        case Map(Input()) | Pool(fold="max", finish=Input()):
+        case Map(Input()) | Gather() | Pool(fold="max", finish=Input()):
             return True
         case Assemble(fill=fill):
             return not fill
@@ -118,9 +125,14 @@ def _is_plain(node: Node) -> bool:
     return isinstance(op := node.op, Conv) and (op.groups, op.low, op.high) == (1, -np.inf, np.inf)
 
 
+def _is_per_capsule(node: Node) -> bool:
+    return isinstance(op := node.op, Conv) and op.groups > 1 and node.inputs[0].shape[:2] == (1, 1)
+
+
 def _has_gate(expr: Expr) -> bool:
     return any(isinstance(part, Apply) and part.function in ("sigmoid", "tanh") for part in expr.walk())
 
 
 def _has_integer_form(node: Node) -> bool:
-    return isinstance(node.op, Map | Pool | SumPixels | Softmax | Assemble) and node.output.type.dtype == FLOAT32
+    kinds = Map | Pool | SumPixels | Softmax | Squash | Assemble | Gather
+    return isinstance(node.op, kinds) and node.output.type.dtype == FLOAT32

@@ -18,8 +18,11 @@ LARGEST_BIAS = 1 << 22
 """In steps of a product. A float32 holds such a bias exactly, and an int32 has room for the products beside it."""
 
 
-def rounded(conv: Conv, mean: Array, x: Quantization | None) -> Conv:
-    """With int8 weights and a scale for each filter. On `mean`, its average input, the bias undoes the rounding."""
+def rounded(conv: Conv, mean: Array, x: Quantization | None, by_group: bool = False) -> Conv:
+    """With int8 weights and a scale for each filter. On `mean`, its average input, the bias undoes the rounding.
+
+    With `by_group`, a group's filters share their scale, and the bias is only rounded.
+    """
     filters = conv.filters
     weights = filters.weights.reshape(conv.outputs, -1)
     scale = np.abs(weights).max(axis=1) / LARGEST_WEIGHT
@@ -27,10 +30,12 @@ def rounded(conv: Conv, mean: Array, x: Quantization | None) -> Conv:
         scale = np.maximum(scale, filters.scale)
     if x:
         scale = np.maximum(scale, np.abs(filters.bias) / np.float32(x.scale * LARGEST_BIAS))
+    if by_group:
+        scale = scale.reshape(conv.groups, -1).max(axis=1).repeat(conv.outputs // conv.groups)
     scale = np.where(scale > 1e-30, scale, scale.max() if scale.max() > 1e-30 else 2**-10).astype(FLOAT32)
     whole = np.rint(weights / scale[:, None]) * scale[:, None]
 
-    errors = (weights - whole).reshape(conv.groups, -1, weights.shape[1])
+    errors = (weights - whole).reshape(conv.groups, -1, weights.shape[1]) * (not by_group)
     bias = filters.bias + (errors * patches(conv, mean[None]).mean(axis=1, keepdims=True)).sum(axis=2).reshape(-1)
     if x:
         unit = scale * np.float32(x.scale)

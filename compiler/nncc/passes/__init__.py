@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 from ..ir import Graph, verify
 from . import epilogues, fusion, integers, layouts, maps, movement, polynomials, products, reductions, small_constants
+from .capsules import find_capsules
 from .dead_channels import remove_dead_channels
 from .loops import trim_bodies
 from .pools import separate_maximum
 from .rewriting import rewriting
+from .shuffles import fold_shuffle
 from .signed_bytes import read_signed, store_signed
 
 _SIMPLIFY = (
@@ -33,11 +35,12 @@ _FIND_INTEGERS = (
     reductions.integer_reduction,
 )
 
-BEFORE_INTEGERS = (trim_bodies, rewriting(*_SIMPLIFY, maps.inline_within_quantization), trim_bodies)
+BEFORE_INTEGERS = (trim_bodies, find_capsules, rewriting(*_SIMPLIFY, maps.inline_within_quantization), trim_bodies)
 """Folds what it can, but leaves quantised layers as floats between their maps, so that their weights can change."""
 
 PASSES: dict[str, Callable[[Graph], None]] = {
     "trim bodies": trim_bodies,
+    "capsules": find_capsules,
     "integers": rewriting(*_SIMPLIFY, *_FIND_INTEGERS, maps.inline_within_quantization),
     "fixed point": rewriting(
         *_SIMPLIFY,
@@ -58,6 +61,7 @@ PASSES: dict[str, Callable[[Graph], None]] = {
     ),
     "trim bodies again": trim_bodies,
     "dead channels": remove_dead_channels,
+    "shuffles": rewriting(fold_shuffle),
     "fuse": rewriting(fusion.fuse_elementwise, fusion.fuse_pool),
 }
 

@@ -18,7 +18,7 @@ from nncc_runtime.types import Array
 
 from .. import passes, progress
 from ..api import Compiled
-from ..compress.gates import find_gates
+from ..compress import narrow_further
 from ..frontend import lower
 from ..frontend.nodes import all_nodes, function_key, local_functions
 from ..frontend.ordering import names_read, needed_nodes, node_name
@@ -38,9 +38,8 @@ class Layers:
         self._nodes = needed_nodes(self._model.graph.node, [y.name for y in self._model.graph.output])
         self._graph = self._gated = copy.deepcopy(compiled.compressed) or lower(self._model, compiled.options)
         if compiled.options.quantize:
-            # Integer gates are a loss that --quantize allows, and which the ONNX model does not state.
             self._gated = copy.deepcopy(self._graph)
-            find_gates(self._gated)
+            narrow_further(self._gated)
             passes.optimize(self._gated, until="dead channels")
         passes.optimize(self._graph, until="dead channels")
 

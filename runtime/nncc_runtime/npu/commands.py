@@ -182,8 +182,66 @@ class MatrixConvolution(Convolution):
     submatrices: int
 
 
+@dataclass(frozen=True)
+class SquashUnit:
+    """The fields of a `TableSquasher`. With no weights for the L1 and L-infinity norms, it takes the true norm."""
+
+    table: bytes
+    multiplier: int
+    shift: int
+    l1: int
+    linf: int
+
+
+@dataclass(frozen=True)
+class RoutingCommand(Command):
+    """It is loaded into the routing core's weight memory, and not into the weight buffer."""
+
+    unit: SquashUnit
+
+
+@dataclass(frozen=True)
+class SquashRows(RoutingCommand):
+    opcode = 7
+    channels: int
+    zero: int
+    multiplier: int
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A group of filters for each primary capsule. `offset` and `strides` pick the input capsules from the results."""
+
+    groups: int
+    inputs: int
+    low: int
+    high: int
+    offset: int
+    strides: tuple[int, ...]
+    weights: bytes
+    bias: bytes
+    """Like `multiplier` and `shift`, it has an entry for each filter, for each group, or one for all."""
+    multiplier: bytes
+    shift: bytes
+
+
+@dataclass(frozen=True)
+class Route(RoutingCommand):
+    opcode = 8
+    primaries: int
+    outputs: int
+    size: int
+    iterations: int
+    selective: bool
+    gate: int
+    decay: int
+    matrices: tuple[Matrices, ...]
+    """With one, the input is the primary capsules. With none, it is the input capsules."""
+
+
 _BY_OPCODE = {
-    kind.opcode: kind for kind in (Move, Elementwise, IndexPool, DenseConvolution, IndexConvolution, MatrixConvolution)
+    kind.opcode: kind
+    for kind in (Move, Elementwise, IndexPool, DenseConvolution, IndexConvolution, MatrixConvolution, SquashRows, Route)
 }
 
 

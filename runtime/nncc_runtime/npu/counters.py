@@ -33,6 +33,16 @@ class Counters:
     output_multiplies: int = 0
     output_operations: int = 0
 
+    capsule_reads: int = 0
+    skipped_updates: int = 0
+    routing_iteration_cycles: int = 0
+    """The part of `compute_cycles` in which the routing core iterates."""
+    routing_multiplies: int = 0
+    routing_input_bytes: int = 0
+    routing_weight_bytes: int = 0
+    routing_early_bytes: int = 0
+    """Loaded for the routing core while the convolution core or the host worked."""
+
     feature_read_bytes: int = 0
     feature_write_bytes: int = 0
     feature_accesses: int = 0
@@ -69,6 +79,9 @@ class Counters:
             "auxiliary_buffer": sram(hardware.auxiliary_bytes, 2 * self.auxiliary_bytes),
             "accumulators": sram(hardware.accumulator_bytes // hardware.pes, 4 * self.accumulator_accesses),
             "operand_buffer": sram(hardware.operand_bytes, self.operand_bytes),
+            "routing_core": self.routing_multiplies * (2 * hardware.multiply_pj + hardware.add_pj)
+            + sram(hardware.routing_input_bytes, self.routing_input_bytes)
+            + sram(hardware.routing_weight_bytes, self.routing_weight_bytes),
             "external_memory": (self.external_read_bytes + self.external_write_bytes) * hardware.external_byte_pj,
         }
 

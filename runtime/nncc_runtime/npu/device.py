@@ -1,13 +1,14 @@
 """The accelerator as the host sees it: registers, behind which it executes the commands of an image."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple
 
 from ..types import Array
 from . import commands
 from .bus import Bus, Call
-from .commands import CONSTANTS_OFFSET, OPERANDS, Command, Fault, fetch
+from .commands import CONSTANTS_OFFSET, OPERANDS, Command, Fault, RoutingCommand, fetch
 from .dense_engine import run_dense
 from .hardware import VERSION, Hardware
 from .index_engine import run_index, run_pool
@@ -15,6 +16,7 @@ from .matrix_engine import run_matrix
 from .mover import run_move
 from .output import run_elementwise
 from .pipeline import Pipeline
+from .routing_core import run_route, run_squash
 
 IDENTITY = 0x4E50_5500 + VERSION
 
@@ -58,6 +60,8 @@ ENGINES: dict[type[Command], Engine] = {
     commands.DenseConvolution: Engine("dense", run_dense),
     commands.IndexConvolution: Engine("index", run_index),
     commands.MatrixConvolution: Engine("matrix", run_matrix),
+    commands.SquashRows: Engine("routing", run_squash),
+    commands.Route: Engine("routing", run_route),
 }
 
 
@@ -118,8 +122,9 @@ class Device:
         bases.append(self.read(Register.IMAGE) + offset + CONSTANTS_OFFSET)
         call = Call(self.hardware, self.bus, bases, rows, pipeline.counters)
         try:
-            command, length, ends_call, ahead = fetch(self.bus.from_address(self.read(Register.IMAGE), 1).data, offset)
-            if length > self.hardware.weight_bytes:
+            image = self.bus.from_address(self.read(Register.IMAGE), 1).data
+            command, length, ends_call, ahead = fetch(image, offset)
+            if length > self.hardware.weight_bytes and not isinstance(command, RoutingCommand):
                 raise ValueError(f"its {length} bytes are more than the weight buffer holds")
             if not rows.start < rows.stop <= command.rows:
                 raise ValueError(f"it has {command.rows} rows, but the registers ask for {rows.start} to {rows.stop}")
@@ -130,12 +135,23 @@ class Device:
             raise Fault(offset, f"the command there cannot be executed: {error}") from error
 
         fetched = pipeline.time
-        pipeline.await_command(range(offset, offset + length), ahead)
+        if isinstance(command, RoutingCommand):
+            pipeline.await_routing(range(offset, offset + length), ahead, int(beats["work"][0]))
+        else:
+            self._look_for_routing(image, ahead.stop)
+            pipeline.await_command(range(offset, offset + length), ahead)
         begun = pipeline.time
         pipeline.run(beats)
         # A tensor is finished with its first row or its last, and must then be in memory for others to read.
         if ends_call and call.is_external(command.result) and (rows.start == 0 or rows.stop == command.rows):
             pipeline.settle()
-        loaded = pipeline.held.stop - offset - length
+        loaded = max(0, pipeline.held.stop - offset - length)
         self.on_executed(Executed(command, offset, fetched, begun, pipeline.time, loaded, pipeline.auxiliary_level))
         return None if ends_call else offset + length
+
+    def _look_for_routing(self, image: memoryview, offset: int) -> None:
+        """Where the weight buffer's loader has to stop at commands of the routing core, that core's loader begins."""
+        with suppress(Fault):  # The image may end there. A bad command is reported when its turn comes.
+            following = fetch(image, offset)
+            if isinstance(following.command, RoutingCommand):
+                self.pipeline.load_routing(offset, following.ahead.stop)

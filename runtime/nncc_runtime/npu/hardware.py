@@ -46,6 +46,13 @@ class Hardware(Record):
     command_latency: int
     pass_latency: int
 
+    routing_multipliers: int
+    routing_input_bytes: int
+    routing_weight_bytes: int
+    routing_port: int
+    softmax_lanes: int
+    root_latency: int
+
     zero_skipping: bool
     row_balancing: bool
     column_order: bool
@@ -127,4 +134,5 @@ class Hardware(Record):
 
     @property
     def on_chip_bytes(self) -> int:
+        """Of the convolution core."""
         return self.feature_bytes + self.weight_bytes + self.auxiliary_bytes + self.accumulator_bytes + self.other_bytes

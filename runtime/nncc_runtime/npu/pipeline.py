@@ -47,6 +47,29 @@ class Pipeline:
     def forget_weights(self) -> None:
         self.held = range(0)
         self._load_limit = 0
+        self._routing_held = range(0)
+        self._routing_limit = 0
+        self._routing_begun = False
+
+    def load_routing(self, start: int, stop: int) -> None:
+        """Has the routing core's loader take these bytes, in the cycles that the other loader leaves."""
+        self._routing_from(start)
+        if self.hardware.weight_prefetch:
+            self._routing_limit = min(stop, start + self.hardware.routing_weight_bytes)
+        self._routing_begun = False
+
+    def await_routing(self, span: range, ahead: range, consuming: int) -> None:
+        """The core uses matrices as they arrive, for `consuming` cycles. It waits for what cannot come in that time."""
+        self.load_routing(span.start, ahead.stop)
+        self._routing_limit, self._routing_begun = max(self._routing_limit, span.stop), True
+        self._load_limit = 0
+        accesses = ceil_div(span.stop - self._routing_held.stop, self.hardware.external_port)
+        self.counters.stall_weight_load += self._pass(_first(0, lambda n: accesses - self._undrained(n + consuming)))
+        self.counters.stall_command += self._pass(self.hardware.command_latency)
+
+    def _routing_from(self, start: int) -> None:
+        held = self._routing_held
+        self._routing_held = range(start, held.stop if held.start <= start <= held.stop else start)
 
     def await_command(self, span: range, ahead: range) -> None:
         """Waits until the weight buffer holds `span`. See `Fetched.ahead`."""
@@ -124,6 +147,7 @@ class Pipeline:
         hardware, loaded = self.hardware, self._bytes_loaded(cycles, far)
         end = self.held.stop + loaded
         self.held = range(max(self.held.start, end - hardware.weight_bytes), end)
+        self._pass_routing((self._undrained(cycles) - far) * hardware.external_port - loaded)
         drained = (cycles - self._undrained(cycles)) * hardware.external_port
         self.auxiliary_level = max(0, self.auxiliary_level - drained)
         self.time += cycles
@@ -131,6 +155,15 @@ class Pipeline:
         self.counters.external_read_bytes += loaded
         self.counters.weight_write_bytes += loaded
         return cycles
+
+    def _pass_routing(self, spare_bytes: int) -> None:
+        held, counters = self._routing_held, self.counters
+        if (loaded := min(spare_bytes, self._routing_limit - held.stop)) > 0:
+            end = held.stop + loaded
+            self._routing_held = range(max(held.start, end - self.hardware.routing_weight_bytes), end)
+            counters.external_read_bytes += loaded
+            counters.routing_weight_bytes += loaded
+            counters.routing_early_bytes += 0 if self._routing_begun else loaded
 
 
 def _first(cycles: int, shortfall: Callable[[int], int]) -> int:

@@ -8,7 +8,9 @@ from .elementwise import Cumulate, Elementwise, Map, QuantizedAdd, Reduce
 from .fused import Fused, conv_of
 from .indexing import Gather, Scatter, TopK
 from .pool import Pool, SumPixels
+from .routing import PredictAndRoute, Routing
 from .softmax import QuantizedSoftmax, Softmax
+from .squash import Squash
 from .transfer import Transfer, Wait
 from .window import Axis, Window
 
@@ -27,12 +29,15 @@ __all__ = [
     "Map",
     "Op",
     "Pool",
+    "PredictAndRoute",
     "QuantizedAdd",
     "QuantizedSoftmax",
     "Reduce",
+    "Routing",
     "RowwiseOp",
     "Scatter",
     "Softmax",
+    "Squash",
     "SumPixels",
     "TopK",
     "Transfer",

@@ -7,6 +7,7 @@ from .base import Op, RowwiseOp, require
 from .conv import Conv
 from .elementwise import Elementwise
 from .pool import Pool
+from .routing import PredictAndRoute
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,4 +55,6 @@ class Fused(RowwiseOp):
 
 def conv_of(op: Op) -> Conv | None:
     """The convolution that an operation is or holds."""
+    if isinstance(op, PredictAndRoute):
+        return op.matrices
     return op.conv if isinstance(op, Fused) else op if isinstance(op, Conv) else None

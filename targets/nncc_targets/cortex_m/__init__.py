@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, SumPixels
+from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, Routing, SumPixels
 
 from ..kernel import Kernel, Site
 from ..strips import Walk
 from ..target import Target
-from . import add, depthwise, float_depthwise, float_matrix, matrix, pool, sparse, winograd
+from . import add, capsules, depthwise, float_depthwise, float_matrix, matrix, pool, sparse, winograd
 
 
 def kernels(site: Site, target: Target) -> list[Kernel]:
@@ -29,6 +29,8 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
             return add.kernels(site, target)
         case Pool():
             return pool.max_kernels(site, target)
+        case Routing():
+            return capsules.kernels(site, target)
         case SumPixels():
             return pool.sum_kernels(site, target)
     return []

@@ -6,7 +6,19 @@ from nncc_runtime import ops
 
 from ..kernel import Kernel, Site
 from ..target import Target
-from . import assemble, control, convolution, elementwise, fused, indexing, pool, reductions, softmax, transfer
+from . import (
+    assemble,
+    capsules,
+    control,
+    convolution,
+    elementwise,
+    fused,
+    indexing,
+    pool,
+    reductions,
+    softmax,
+    transfer,
+)
 
 _KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
     ops.Assemble: assemble.kernels,
@@ -21,8 +33,10 @@ _KERNELS: dict[type[ops.Op], Callable[[Site, Target], list[Kernel]]] = {
     ops.QuantizedAdd: elementwise.add_kernels,
     ops.QuantizedSoftmax: softmax.integer_kernels,
     ops.Reduce: reductions.reduce_kernels,
+    ops.Routing: capsules.routing_kernels,
     ops.Scatter: indexing.scatter_kernels,
     ops.Softmax: softmax.float_kernels,
+    ops.Squash: capsules.squash_kernels,
     ops.SumPixels: pool.sum_kernels,
     ops.TopK: indexing.top_k_kernels,
     ops.Transfer: transfer.transfer_kernels,

@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 import numpy as np
 
 from nncc_runtime.npu import Hardware
-from nncc_runtime.npu.commands import FIRST_OFFSET, Command, image_of, pack
+from nncc_runtime.npu.commands import FIRST_OFFSET, Command, RoutingCommand, image_of, pack
 from nncc_runtime.ops import Control, Conv, Fused, Op
 from nncc_runtime.program import Layer, Program
 from nncc_runtime.types import UINT8, ceil_div
@@ -30,7 +30,9 @@ class Linker:
         program, kernels = plan.program, list(plan.kernels)
         commands = {
             i: [
-                with_constants(x, program.layers[i], program, self.hardware.weight_bytes // 2)
+                x
+                if isinstance(x, RoutingCommand)
+                else with_constants(x, program.layers[i], program, self.hardware.weight_bytes // 2)
                 for x in kernel.commands()
             ]
             for i in dict.fromkeys(step.layer for step in program.steps)
@@ -44,8 +46,11 @@ class Linker:
 
         kept = self._kept(program, spans, repeats)
         layers = [replace(layer, host_cycles=_host_cycles(plan, i)) for i, layer in enumerate(program.layers)]
+        # Each core has a loader, which runs on as far as the commands are that core's.
+        runs = [list(run) for _, run in groupby(spans, lambda i: kernels[i].runs_on == "routing")]
+        limits = {index: spans[run[-1]].stop for run in runs for index in run}
         for index, span in spans.items():
-            self._append(commands[index], kept.get(index), limit=bounds[-1])
+            self._append(commands[index], kept.get(index), limits[index])
             layers[index] = replace(layers[index], op=_unpacked(layers[index].op), command=span.start)
             kernels[index] = replace(kernels[index], weight_bytes=len(span))
         linked = replace(plan, program=replace(program, layers=tuple(layers)), kernels=tuple(kernels))

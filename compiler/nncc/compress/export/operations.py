@@ -18,8 +18,10 @@ from nncc_runtime.ops import (
     Map,
     Pool,
     Reduce,
+    Routing,
     Scatter,
     Softmax,
+    Squash,
     SumPixels,
     TopK,
 )
@@ -27,6 +29,7 @@ from nncc_runtime.types import INT32, INT64, Shape, TensorType
 
 from ...errors import UnsupportedError
 from ...ir import Graph, Node, Tensor, View
+from .capsules import write_routing, write_squash
 from .expressions import NoOperatorError, inputs_named, is_plain_quantization, write_expression
 from .windows import write_conv, write_pool
 from .writer import TO_ONNX, Value, Writer, unrepeated
@@ -84,6 +87,10 @@ def _in_stored_order(w: Writer, node: Node) -> Sequence[str]:
             return [w.add("ReduceSum", w.read_image(x, 1), w.integers([0, 2, 3]), keepdims=0)]
         case Softmax():
             return [w.add("Softmax", w.read(x), axis=1)]
+        case Squash():
+            return [write_squash(w, op.squasher, w.read(x))]
+        case Routing():
+            return [write_routing(w, op, x)]
         case Cumulate(fold="add"):
             return [w.add("CumSum", w.read(x), w.constant(np.array(-1, INT64)))]
         case Gather():
