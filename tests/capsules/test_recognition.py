@@ -24,9 +24,10 @@ def iterations_found(model):
 
 
 @pytest.mark.parametrize("path", EXPORTED, ids=lambda path: path.stem)
-def test_exported_routing_is_one_layer(path):
+def test_exported_networks_are_their_matrices_and_one_layer(path):
     assert iterations_found(onnx.load(path)) == [4 if "einsum" in path.stem else 3]
-    assert labels(nncc.compile(path, routing="approximate"))[-1] == "routing"
+    _matrices, routing = labels(nncc.compile(path, routing="approximate"))
+    assert routing == "routing"
 
 
 @pytest.mark.parametrize("name", ["looped_torchscript", "while_tf2onnx"])

@@ -14,18 +14,18 @@ ACTIVATED = "h = HardSwish(a) " + SHUFFLE.replace("(a,", "(h,")
 DEPTHWISE = " c = Conv<group=12, pads=[1,1,1,1]>(b, depthwise)"
 
 
-def network(between, groups=(3, 2)):
+def network(between, groups=(3, 2), rows=5):
     rng, last = np.random.default_rng(0), "c" if DEPTHWISE in between else "b"
     return model_of(
-        "(float[1, 6, 5, 5] x) => (float[1, 6, 3, 3] y)",
+        f"(float[1, 6, {rows}, 5] x) => (float[1, 6, {rows - 2}, 3] y)",
         f"z = Conv<group={groups[0]}>(x, first, bias) a = Relu(z) {between} "
         f"y = Conv<group={groups[1]}>({last}, second)",
         first=rng.normal(size=(12, 6 // groups[0], 1, 1)),
         bias=rng.normal(size=12),
         depthwise=rng.normal(size=(12, 1, 3, 3)),
         second=rng.normal(size=(6, 12 // groups[1], 3, 3)),
-        split=[1, 3, 4, 5, 5],
-        whole=[1, 12, 5, 5],
+        split=[1, 3, 4, rows, 5],
+        whole=[1, 12, rows, 5],
         order=rng.permutation(12),
     )
 
@@ -58,6 +58,16 @@ def test_in_integers_on_every_target(between, target):
     assert_close(compiled.run(samples), run_onnxruntime(model, samples), share=0.03)
     if target in ("portable", "cortex-m4", "npu"):
         assert_close(run_c(compiled, samples).outputs, compiled.run(samples), share=0)
+
+
+def test_the_layers_are_pipelined_across_the_shuffle():
+    model = network(SHUFFLE, rows=200)
+    samples = samples_for(nncc.compile(model))
+    compiled = nncc.compile(model, target="npu", optimize="ram", quantize="int8", int8_io=True, calibration=samples)
+    convolutions = [x for x in compiled.report["layers"] if x["macs"]]
+    assert len(convolutions) == 3
+    assert all(x["rows_per_call"] and x["runs_on"] != "cpu" for x in convolutions)
+    assert compiled.report["arena_bytes"] < 200 * 5 * (6 + 12)
 
 
 def test_a_permutation_of_pixels_is_no_shuffle():

@@ -10,6 +10,7 @@ from ...ir.history import History
 from ..rewriting import Rewriter, rewriting
 from .routing import Iteration, NotRoutingError, find_routing
 from .squashes import SquashFinder, norm_dependents
+from .tiling import share_tiled_input
 from .unrolling import unrolled
 
 MOST_TRIPS = 100
@@ -52,7 +53,7 @@ def why_no_routing(graph: Graph) -> str:
 def _recognise(graph: Graph) -> None:
     if (finder := SquashFinder(graph)).dependents:
         rewriting(finder)(graph)
-        rewriting(find_routing)(graph)
+        rewriting(share_tiled_input, find_routing)(graph)
 
 
 def _may_route(node: Node) -> bool:
