@@ -27,6 +27,9 @@ from .unit import Unit
 
 STRIP_BYTES = (0, 768, 4096)
 """The sizes of scratch that are offered. Beyond the last, a longer strip saves next to nothing."""
+NONZERO_AFTER_RELU = 0.55
+FEWEST_HIDDEN_CHANNELS = 5
+"""An input with fewer is taken to be an image, which has a zero point of -128 but few zeros."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Walk:
     @property
     def x(self) -> Operand:
         return self.site.inputs[0]
+
+    @property
+    def nonzero_share(self) -> float:
+        """A guess at how much of the input is not zero."""
+        return NONZERO_AFTER_RELU if self.op.pad_value == -128 and self.op.inputs >= FEWEST_HIDDEN_CHANNELS else 1
 
     @cached_property
     def window(self) -> Window:

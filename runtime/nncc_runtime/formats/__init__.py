@@ -7,6 +7,7 @@ from .columns import Columns
 from .lists import Lists
 from .panels import Panels
 from .rle import RunLengthCode, RunLengths
+from .spaced import Spaced
 from .sparse import SparseFormat
 from .streamed import Streamed
 from .winograd import Winograd
@@ -21,6 +22,7 @@ __all__ = [
     "Panels",
     "RunLengthCode",
     "RunLengths",
+    "Spaced",
     "SparseFormat",
     "Streamed",
     "Winograd",

@@ -7,7 +7,7 @@ from nncc_runtime.ops import Conv, Filters, Pool, QuantizedAdd, Routing, SumPixe
 from ..kernel import Kernel, Site
 from ..strips import Walk
 from ..target import Target
-from . import add, capsules, depthwise, float_depthwise, float_matrix, matrix, pool, sparse, winograd
+from . import add, capsules, depthwise, float_depthwise, float_matrix, matrix, pool, skipping, sparse, winograd
 
 
 def kernels(site: Site, target: Target) -> list[Kernel]:
@@ -21,7 +21,8 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
             return depthwise.kernels(Walk(site), target)
         case Conv(is_integer=True, filters=Filters(shift=None)):
             walk = Walk(site)
-            return matrix.kernels(walk, target) + winograd.kernels(site, target) + sparse.kernels(walk, target)
+            families = matrix, winograd, skipping, sparse
+            return [kernel for family in families for kernel in family.kernels(walk, target)]
         case Conv(is_integer=True, filters=Filters(unshifted=Filters() as filters)) as op:
             walk = Walk(replace(site, op=replace(op, filters=filters)))
             return (depthwise.kernels if op.is_depthwise else matrix.kernels)(walk, target)

@@ -25,7 +25,7 @@ _NEEDS_FPU = """#ifndef __ARM_FP
 """
 _NARROW = re.compile(
     r"(ldr|str) r[0-7], \[(r[0-7], #(?P<word>\d+)|sp, #\d+)\]$|(ldrb|strb) r[0-7], \[r[0-7], #(?P<byte>\d+)\]$"
-    r"|mov \w+, [rl]|cmp \w+, [rl]|it\w* |bx |(adds|subs) (?P<same>r[0-7]), (?P=same), #(?P<small>\d+)$"
+    r"|ldr r[0-7], \[r[0-7], r[0-7]\]$|mov \w+, [rl]|cmp \w+, [rl]|it\w* |bx |(adds|subs) (?P<same>r[0-7]), (?P=same), #(?P<small>\d+)$"
 )
 
 

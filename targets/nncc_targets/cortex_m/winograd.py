@@ -197,9 +197,8 @@ class WinogradTile(WordStaging):
         return max(self.target.frame_bytes, FRAME + 4 * len(REGISTERS))
 
 
-def kernels(site: Site, target: Target) -> list[Kernel]:
-    op = site.op
-    assert isinstance(op, Conv)
+def kernels(walk: Walk, target: Target) -> list[Kernel]:
+    op = walk.op
     plain = all((axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) for axis in (op.window.rows, op.window.columns))
     if not plain or (op.groups, op.filters.weights.dtype, op.result_dtype) != (1, INT8, INT8):
         return []
@@ -210,5 +209,5 @@ def kernels(site: Site, target: Target) -> list[Kernel]:
         kernel
         for tile, transforms in TRANSFORMS.items()
         if largest < 1 << 31 - transforms.shift
-        for kernel in WinogradTile(Walk(site, (tile, tile)), target, TILES).kernels()
+        for kernel in WinogradTile(Walk(walk.site, (tile, tile)), target, TILES).kernels()
     ]

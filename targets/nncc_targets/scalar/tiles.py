@@ -15,10 +15,6 @@ from ..portable.epilogue import CEpilogue
 from ..templating import render
 from ..unit import Unit
 
-NONZERO_AFTER_RELU = 0.55
-FEWEST_HIDDEN_CHANNELS = 5
-"""An input with fewer is taken to be an image, which has a zero point of -128 but few zeros."""
-
 
 @dataclass(frozen=True)
 class ScalarTile(CEpilogue):
@@ -69,8 +65,7 @@ class ScalarTile(CEpilogue):
         return render("scalar", "blocks", tile=self, unit=unit, routines=routines)
 
     def compute_cycles(self, pixels: int) -> float:
-        op, costs = self.walk.op, self.target.costs
-        nonzero = NONZERO_AFTER_RELU if self.zero == -128 and op.inputs >= FEWEST_HIDDEN_CHANNELS else 1
+        costs, nonzero = self.target.costs, self.walk.nonzero_share if self.zero else 1
 
         def tile(width: int) -> float:
             always, otherwise = self.tap_cycles(width)
