@@ -12,7 +12,7 @@ from .streamed import Streamed
 
 BLOCK = 4
 TRANSFORMS: dict[int, Array] = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]),
+    2: np.array([[-2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]),
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]]),
 }
 """By the side of the output tile."""

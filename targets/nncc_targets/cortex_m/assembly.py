@@ -4,7 +4,7 @@ Assembly keeps the hot loops as fast under every compiler and -O level.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -92,6 +92,16 @@ class Assembly:
         yield
         self(f"b{condition} {label}b")
         self.cycles = before + (self.cycles - before + 2) * trips - 2
+
+    @contextmanager
+    def repeat(self, counter: str, trips: int, steps: Mapping[str, int]) -> Iterator[None]:
+        """A counted loop, which adds its step to each register of `steps` after every trip."""
+        self.constant(counter, trips)
+        with self.loop(trips):
+            yield
+            for register, step in steps.items():
+                self.add(register, step)
+            self(f"subs {counter}, {counter}, #1")
 
     @contextmanager
     def function(self, registers: Sequence[str] = REGISTERS, frame: int = 0) -> Iterator[None]:

@@ -11,7 +11,12 @@ def index_operand(offset: int | str) -> str:
 def store_int8(
     block: Block, value: Value | str, shift: int, low: int, high: int, base: Value | str, offset: int | str
 ) -> None:
-    """Stores `clamp(value >> shift, low, high)`. The shift is free."""
+    saturate_int8(block, value, shift, low, high)
+    block.do(f"strb {{}}, [{{}}, {index_operand(offset)}]", value, base)
+
+
+def saturate_int8(block: Block, value: Value | str, shift: int, low: int, high: int) -> None:
+    """Makes it `clamp(value >> shift, low, high)`. The shift is free."""
     shifted = f", asr #{shift}" if shift else ""
     saturate, floor = ("usat {0}, #7, {0}", 0) if low >= 0 else ("ssat {0}, #8, {0}", -128)
     block.do(saturate + shifted, value)
@@ -25,4 +30,3 @@ def store_int8(
             block.do(compare, value)
             block.do(f"it {condition}")
             block.do(move, value)
-    block.do(f"strb {{}}, [{{}}, {index_operand(offset)}]", value, base)

@@ -1,8 +1,6 @@
 """3x3 convolution by Winograd's method, exact in integers: 4 multiplies a pixel for tiles of 2x2, and 2.25 for 4x4.
 
-To the loop nest, a tile is one pixel of a convolution with a larger kernel and stride. The transforms only add and
-shift, so they work modulo 2**32, and on the input two channels at a time. They leave a constant factor in the result:
-its odd part is divided out by a modular inverse, and its power of two falls out in the requantisation.
+To the loop nest, a tile is one pixel of a convolution with a larger kernel and stride.
 """
 
 from dataclasses import dataclass
@@ -12,72 +10,29 @@ import numpy as np
 
 from nncc_runtime.formats import Winograd
 from nncc_runtime.formats.winograd import BLOCK
-from nncc_runtime.ops import Conv
 from nncc_runtime.types import INT8, ceil_div, round_up
 
-from ..kernel import Kernel, Site
+from ..kernel import Kernel
 from ..strips import Walk
 from ..target import Target
 from ..templating import render
 from ..unit import Unit
-from .assembly import REGISTERS, Assembly, refill_cycles
+from .assembly import GLUE_BYTES, LARGEST_OFFSET, REGISTERS, Assembly, refill_cycles
 from .scheduling import Block
 from .smlad import SUMS, TEMPORARIES, WEIGHTS, X
 from .staging import WordStaging
+from .transforms import INPUT_PARAMETERS, OUTPUT_PARAMETERS, TILES, TRANSFORMS, Output, input_routine, output_routine
 
-TILES = len(SUMS) // BLOCK
 RESULT, X_END, LAST_POSITION, FRAME = range(0, 16, 4)
 MOST_UNROLLED_PAIRS = 16
+PRODUCT_PARAMETERS = "uint32_t *sums", "const uint32_t *x", "int32_t none", "const uint32_t *weights"
 FEWEST_CHANNELS = 8
 """With fewer, the transforms cost more than they save."""
 
 
-@dataclass(frozen=True)
-class Transforms:
-    """In one dimension, as C: the temporaries, then each result, from the values `d0`, `d1`, ..."""
-
-    input: tuple[str, ...]
-    output: tuple[str, ...]
-    odd_factor: int
-    shift: int
-    input_cycles: int
-    """For two channels of a tile."""
-    output_cycles: int
-    """For one filter of a tile."""
-
-
-TRANSFORMS = {
-    2: Transforms(
-        ("a = d1 + d2, b = d2 - d1", "d0 - d2", "a", "b", "d3 - d1"),
-        ("s = d1 + d2, d = d1 - d2", "d0 + s", "d + d3"),
-        odd_factor=1,
-        shift=2,
-        input_cycles=190,
-        output_cycles=130,
-    ),
-    4: Transforms(
-        (
-            "a = d4 - 4 * d2, b = d3 - 4 * d1, c = d4 - d2, e = d3 - d1",
-            *("c + 4 * (d0 - d2)", "a + b", "a - b", "c + 2 * e", "c - 2 * e", "d5 - d3 - 4 * e"),
-        ),
-        (
-            "s = d1 + d2, d = d1 - d2, t = d3 + d4, e = d3 - d4",
-            "d0 + s + t",
-            "d + 2 * e",
-            "s + 4 * t",
-            "d + 8 * e + 4 * d5",
-        ),
-        odd_factor=9,
-        shift=6,
-        input_cycles=540,
-        output_cycles=380,
-    ),
-}
-
-
 @cache
 def _products(positions: int, pairs: int) -> Assembly:
-    """`(sums, x, unused, weights)`: at each position, the sums over all channels of two tiles by a block of filters."""
+    """At each position, the sums over all channels of two tiles by a block of filters."""
     a = Assembly()
     step = max(n for n in range(1, MOST_UNROLLED_PAIRS + 1) if pairs % n == 0)
 
@@ -146,55 +101,54 @@ class WinogradTile(WordStaging):
     def scratch_bytes(self, strip: int) -> int:
         return super().scratch_bytes(strip) + self.transformed_bytes + 4 * self.side**2 * len(SUMS)
 
+    @property
+    def is_addressable(self) -> bool:
+        return max((self.side - 1) * 4 * self.pairs * TILES + 12, TILES * self.walk.result_step) <= LARGEST_OFFSET
+
+    @cached_property
+    def routines(self) -> tuple[Assembly, Assembly, Assembly]:
+        """Of the input's transform, the products, and the output's transform."""
+        op, out = self.walk.op, self.walk.site.output.layout
+        columns = TILES * self.tile - -out.shape[1] % self.tile
+        multipliers = 4 * BLOCK * (1 + self.side**2 * self.pairs)
+        assert op.int8_limits
+        return (
+            input_routine(self.tile, self.pairs // 2, self.row_elements, self.column_elements),
+            _products(self.side**2, self.pairs),
+            output_routine(Output(self.tile, columns, *out.strides[:2], multipliers, op.zero_point, op.int8_limits)),
+        )
+
     def compute(self, unit: Unit) -> str:
-        values = {
-            "inner": self,
-            "transforms": TRANSFORMS[self.tile],
-            "out": self.walk.site.output,
-            "tiles": TILES,
-            "block": BLOCK,
-        }
-        opaque, products = unit.macro("NOINLINE"), _products(self.side**2, self.pairs)
-        spread = unit.routine(
-            "winograd_input",
-            "uint32_t *restrict to, const int8_t *from",
-            render("cortex_m", "winograd_input", **values),
-            qualifier=opaque,
-        )
-        multiply = products.define(
-            unit, self.name, ("uint32_t *sums", "const uint32_t *x", "int32_t none", "const uint32_t *weights")
-        )
-        parameters = (
-            "int8_t *restrict result, uint32_t *restrict sums, const uint32_t *weights, int32_t rows, int32_t columns"
-        )
-        body = render(
-            "cortex_m", "winograd_output", inverse=pow(TRANSFORMS[self.tile].odd_factor, -1, 1 << 32), **values
-        )
-        gather = unit.routine("winograd_output", parameters, body, qualifier=opaque)
+        spread, multiply, gather = self.routines
         return render(
             "cortex_m",
             "winograd",
-            spread=spread,
-            multiply=multiply,
-            gather=gather,
+            inner=self,
+            spread=spread.define(unit, "winograd_input", INPUT_PARAMETERS),
+            multiply=multiply.define(unit, self.name, PRODUCT_PARAMETERS),
+            gather=gather.define(unit, "winograd_output", OUTPUT_PARAMETERS),
             strip_bytes=super().scratch_bytes(TILES),
-            **values,
+            tiles=TILES,
+            block=BLOCK,
         )
 
     def compute_cycles(self, pixels: int) -> float:
-        transforms, products, filters = TRANSFORMS[self.tile], _products(self.side**2, self.pairs), self.walk.op.outputs
-        block = products.cycles + 20 + refill_cycles(products.size + 32 * self.tile**2 + 200)
-        tile = self.pairs * transforms.input_cycles + filters * transforms.output_cycles
-        return pixels * tile + pixels / TILES * (ceil_div(filters, BLOCK) * block + refill_cycles(self.routine_bytes))
+        spread, multiply, gather = self.routines
+        block = multiply.cycles + gather.cycles + 24 + refill_cycles(multiply.size + gather.size + 64)
+        blocks = ceil_div(self.walk.op.outputs, BLOCK)
+        return pixels * spread.cycles + pixels / TILES * (
+            blocks * block + refill_cycles(self.routine_bytes + GLUE_BYTES)
+        )
 
     def code_bytes(self) -> int:
-        return super().code_bytes() + 200 + 180 * self.side
+        spread, _, gather = self.routines
+        return super().code_bytes() + 120 + spread.size + gather.size
 
     def shared_code(self) -> dict[str, int]:
-        return super().shared_code() | {f"winograd {self.side} {self.pairs}": _products(self.side**2, self.pairs).size}
+        return super().shared_code() | {f"winograd {self.side} {self.pairs}": self.routines[1].size}
 
     def stack_bytes(self) -> int:
-        return max(self.target.frame_bytes, FRAME + 4 * len(REGISTERS))
+        return 16 + 4 * len(REGISTERS)
 
 
 def kernels(walk: Walk, target: Target) -> list[Kernel]:
@@ -205,9 +159,6 @@ def kernels(walk: Walk, target: Target) -> list[Kernel]:
     if min(op.inputs, op.outputs) < FEWEST_CHANNELS:
         return []
     largest = (np.abs(op.filters.bias.astype(np.int64)) + 128 * op.filters.magnitudes).max()
-    return [
-        kernel
-        for tile, transforms in TRANSFORMS.items()
-        if largest < 1 << 31 - transforms.shift
-        for kernel in WinogradTile(Walk(walk.site, (tile, tile)), target, TILES).kernels()
-    ]
+    sides = [side for side, transforms in TRANSFORMS.items() if largest < 1 << 31 - transforms.shift]
+    tiles = [WinogradTile(Walk(walk.site, (side, side)), target, TILES) for side in sides]
+    return [kernel for tile in tiles if tile.is_addressable for kernel in tile.kernels()]
