@@ -4,7 +4,7 @@ They only add and shift, so they work modulo 2**32, and on the input two channel
 factor in the result: its odd part is divided out by a modular inverse, and its power of two falls out in the store.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -21,27 +21,28 @@ POSITION_BYTES = 4 * len(SUMS)
 
 Add = Callable[[Value, int, Value], Value]
 """`add(x, n, y)` is `x + n * y`, where `n` is plus or minus a power of two."""
-Transform = Callable[[Add, Sequence[Value]], Iterator[Value]]
+Values = Callable[[int], Value]
+Transform = Callable[[Add, Values], Iterator[Value]]
 
 
-def _input_2(add: Add, d: Sequence[Value]) -> Iterator[Value]:
-    yield add(d[2], -1, d[0])
-    yield add(d[2], 1, d[1])
-    yield add(d[2], -1, d[1])
-    yield add(d[3], -1, d[1])
+def _input_2(add: Add, d: Values) -> Iterator[Value]:
+    yield add(d(2), -1, d(0))
+    yield add(d(2), 1, d(1))
+    yield add(d(2), -1, d(1))
+    yield add(d(3), -1, d(1))
 
 
-def _output_2(add: Add, d: Sequence[Value]) -> Iterator[Value]:
-    total, difference = add(d[1], 1, d[2]), add(d[1], -1, d[2])
-    yield add(total, 1, d[0])
-    yield add(difference, 1, d[3])
+def _output_2(add: Add, d: Values) -> Iterator[Value]:
+    total, difference = add(d(1), 1, d(2)), add(d(1), -1, d(2))
+    yield add(total, 1, d(0))
+    yield add(difference, 1, d(3))
 
 
-def _input_4(add: Add, d: Sequence[Value]) -> Iterator[Value]:
-    a, c = add(d[4], -4, d[2]), add(d[4], -1, d[2])
-    yield add(c, 4, add(d[0], -1, d[2]))
-    b, e = add(d[3], -4, d[1]), add(d[3], -1, d[1])
-    last = add(d[5], -1, d[3])
+def _input_4(add: Add, d: Values) -> Iterator[Value]:
+    a, c = add(d(4), -4, d(2)), add(d(4), -1, d(2))
+    yield add(c, 4, add(d(0), -1, d(2)))
+    b, e = add(d(3), -4, d(1)), add(d(3), -1, d(1))
+    last = add(d(5), -1, d(3))
     yield add(a, 1, b)
     yield add(a, -1, b)
     yield add(c, 2, e)
@@ -49,54 +50,97 @@ def _input_4(add: Add, d: Sequence[Value]) -> Iterator[Value]:
     yield add(last, -4, e)
 
 
-def _output_4(add: Add, d: Sequence[Value]) -> Iterator[Value]:
-    s, a = add(d[1], 1, d[2]), add(d[1], -1, d[2])
-    t, b = add(d[3], 1, d[4]), add(d[3], -1, d[4])
-    yield add(add(d[0], 1, s), 1, t)
+def _output_4(add: Add, d: Values) -> Iterator[Value]:
+    s, a = add(d(1), 1, d(2)), add(d(1), -1, d(2))
+    t, b = add(d(3), 1, d(4)), add(d(3), -1, d(4))
+    yield add(add(d(0), 1, s), 1, t)
     yield add(a, 2, b)
     yield add(s, 4, t)
-    yield add(add(a, 8, b), 4, d[5])
+    yield add(add(a, 8, b), 4, d(5))
+
+
+def _input_strided(add: Add, d: Values) -> Iterator[Value]:
+    """At stride 2, the outer taps are a filter of two over the even inputs. The middle tap takes the odd ones."""
+    a, b = add(d(6), -1, d(2)), add(d(6), -1, d(4))
+    yield add(a, 2, add(d(0), -1, d(4)))
+    yield add(b, -2, d(2))
+    yield add(b, 2, add(d(2), -1, d(4)))
+    last = add(add(d(8), -1, d(4)), -2, a)
+    yield from (a, last)
+    yield from map(d, (1, 3, 5, 7))
+
+
+def _output_strided(add: Add, d: Values) -> Iterator[Value]:
+    s, a = add(d(1), 1, d(2)), add(d(1), -1, d(2))
+    yield add(add(add(d(0), 1, s), 1, d(3)), 1, d(5))
+    yield add(add(a, 2, d(3)), 1, d(6))
+    yield add(add(s, 4, d(3)), 1, d(7))
+    yield add(add(add(a, 8, d(3)), 1, d(4)), 1, d(8))
 
 
 @dataclass(frozen=True)
-class Transforms:
+class Method:
+    tile: int
+    stride: int
     input: Transform
-    """Each of its results holds exactly one of the last two values, once."""
     output: Transform
+    """Works in place, so it reads each value before it gives the result of that number."""
+    ones: tuple[int, ...]
+    """The values that `input` turns into all ones."""
     odd_factor: int
     shift: int
 
+    @property
+    def side(self) -> int:
+        return len(self.ones)
 
-TRANSFORMS = {2: Transforms(_input_2, _output_2, 1, 2), 4: Transforms(_input_4, _output_4, 9, 6)}
-"""By the side of the output tile."""
+
+METHODS = (
+    Method(2, 1, _input_2, _output_2, (0, 0, 1, 1), odd_factor=1, shift=2),
+    Method(4, 1, _input_4, _output_4, (0, 0, 0, 0, 1, 1), odd_factor=9, shift=6),
+    Method(4, 2, _input_strided, _output_strided, (0, 1, 0, 1, 0, 1, 1, 1, 3), odd_factor=9, shift=2),
+)
 
 
-def _add(block: Block, x: Value, times: int, y: Value) -> Value:
-    shift = f", lsl #{abs(times).bit_length() - 1}" if abs(times) > 1 else ""
-    return block.compute(f"{'add' if times > 0 else 'sub'} {{}}, {{}}, {{}}{shift}", x, y)
+def _transform(block: Block, transform: Transform, value: Values) -> Iterator[tuple[int, Value]]:
+    """Numbers the results. Each value is made once, when it is first needed, since registers cannot hold them all."""
+
+    def add(x: Value, times: int, y: Value) -> Value:
+        shift = f", lsl #{abs(times).bit_length() - 1}" if abs(times) > 1 else ""
+        return block.compute(f"{'add' if times > 0 else 'sub'} {{}}, {{}}, {{}}{shift}", x, y)
+
+    return enumerate(transform(add, cache(value)))
+
+
+def _word(block: Block, base: str, start: int, step: int, index: int) -> Value:
+    return block.load("ldr", base, start + step * index)
 
 
 INPUT_PARAMETERS = "uint32_t *to", "const int8_t *from", "uint32_t *temporary"
 
 
 @cache
-def input_routine(tile: int, words: int, row_bytes: int, column_bytes: int) -> Assembly:
+def input_routine(method: Method, words: int, row_bytes: int, column_bytes: int) -> Assembly:
     """Transforms one staged tile to [position][pair of channels][tile], four channels at a time."""
     to, source, temporary, count, words_left, centre = REGISTERS[:4] + REGISTERS[-2:]
-    a, side, transform, free = Assembly(), tile + 2, TRANSFORMS[tile].input, REGISTERS[4:-2]
+    a, side, free = Assembly(), method.side, REGISTERS[4:-2]
     position_bytes = 8 * words * TILES
 
     down, along = Block(), Block()
-    for pair, turn in enumerate(("", ", ror #8")):
-        packed = [down.load("ldr", source, i * row_bytes) for i in range(side)]
-        pixels = [down.compute(f"sxtab16 {{}}, {centre}, {{}}{turn}", word) for word in packed]
-        for i, value in enumerate(transform(partial(_add, down), pixels)):
-            down.do(f"str {{}}, [{temporary}, #{8 * i * side + 4 * pair}]", value)
 
-        # Adding 2**15 keeps each result's low half from borrowing, and flipping that bit takes it off again.
-        values = [along.load("ldr", temporary, 8 * i + 4 * pair) for i in range(side)]
-        values[-2:] = [along.compute("add {}, {}, #0x8000", value) for value in values[-2:]]
-        for i, value in enumerate(transform(partial(_add, along), values)):
+    def pixel(pair: int, row: int) -> Value:
+        word = down.load("ldr", source, row * row_bytes)
+        return down.compute(f"sxtab16 {{}}, {centre}, {{}}, ror #{8 * pair}", word)
+
+    def raised(pair: int, column: int) -> Value:
+        """Adding 2**15 to every result keeps its low half from borrowing. Flipping that bit takes it off again."""
+        value, times = along.load("ldr", temporary, 8 * column + 4 * pair), method.ones[column]
+        return along.compute(f"add {{}}, {{}}, #{times << 15}", value) if times else value
+
+    for pair in range(2):
+        for i, value in _transform(down, method.input, partial(pixel, pair)):
+            down.do(f"str {{}}, [{temporary}, #{8 * i * side + 4 * pair}]", value)
+        for i, value in _transform(along, method.input, partial(raised, pair)):
             along.do("eor {0}, {0}, #0x8000", value)
             along.do(f"str {{}}, [{to}, #{i * position_bytes + 4 * pair * TILES}]", value)
 
@@ -120,7 +164,7 @@ def input_routine(tile: int, words: int, row_bytes: int, column_bytes: int) -> A
 class Output:
     """Everything that an output routine depends on. Steps are in bytes."""
 
-    tile: int
+    method: Method
     whole_columns: int
     """How many of a strip's columns always lie inside the output."""
     row_step: int
@@ -148,20 +192,18 @@ COLUMNS = ROWS + 4
 def output_routine(o: Output) -> Assembly:
     """Transforms and stores a block's sums for both tiles, as far as `filters`, `rows` and `columns` reach."""
     result, sums, count, bias, multiplier, inverse, zero = REGISTERS[:4] + REGISTERS[-3:]
-    a, side, transforms, free = Assembly(), o.tile + 2, TRANSFORMS[o.tile], REGISTERS[4:-3]
+    a, method, side, free = Assembly(), o.method, o.method.side, REGISTERS[4:-3]
     row_bytes = side * POSITION_BYTES
 
     down, along = Block(), Block()
     for tile in range(TILES):
-        values = [down.load("ldr", sums, i * row_bytes + 4 * tile) for i in range(side)]
-        for i, value in enumerate(transforms.output(partial(_add, down), values)):
+        for i, value in _transform(down, method.output, partial(_word, down, sums, 4 * tile, row_bytes)):
             down.do(f"str {{}}, [{sums}, #{i * row_bytes + 4 * tile}]", value)
-
-        values = [along.load("ldr", sums, i * POSITION_BYTES + 4 * tile) for i in range(side)]
-        for column, value in enumerate(transforms.output(partial(_add, along), values), tile * o.tile):
+        for i, value in _transform(along, method.output, partial(_word, along, sums, 4 * tile, POSITION_BYTES)):
+            column = tile * method.tile + i
             along.do(f"mla {{0}}, {{0}}, {inverse}, {bias}", value)
             along.do(f"smmla {{0}}, {{0}}, {multiplier}, {zero}", value)
-            saturate_int8(along, value, transforms.shift, *o.clamp)
+            saturate_int8(along, value, method.shift, *o.clamp)
             if column >= o.whole_columns:
                 along.do(f"cmp {{}}, #{column}", along.load("ldr", "sp", COLUMNS))
                 along.do("it gt")
@@ -171,14 +213,14 @@ def output_routine(o: Output) -> Assembly:
         a("stm sp, {r0, r1, r2, r3}")
         with a.repeat(count, side * BLOCK, {sums: 4 * TILES}):
             down.write(a, free)
-        a.constant(inverse, pow(transforms.odd_factor, -1, 1 << 32))
-        a.constant(zero, 2 * o.zero_point + 1 << transforms.shift - 1)
+        a.constant(inverse, pow(method.odd_factor, -1, 1 << 32))
+        a.constant(zero, 2 * o.zero_point + 1 << method.shift - 1)
         a("ldm sp, {r0, r1, r2, r3}")
         with a.loop(BLOCK):
-            a("ldr r3, [r2, #0]", f"lsl {bias}, r3, #{transforms.shift}")
+            a("ldr r3, [r2, #0]", f"lsl {bias}, r3, #{method.shift}")
             a.add("r2", o.multiplier_offset)
             a(f"ldr {multiplier}, [r2, #0]", f"ldr {count}, [sp, #{ROWS}]")
-            with a.loop(o.tile):
+            with a.loop(method.tile):
                 along.write(a, free)
                 a.add(sums, row_bytes)
                 a.add(result, o.row_step)

@@ -1,5 +1,6 @@
-"""3x3 convolution by Winograd's method, exact in integers: 4 multiplies a pixel for tiles of 2x2, and 2.25 for 4x4.
+"""3x3 convolution by Winograd's method, exact in integers.
 
+Instead of 9, a pixel takes 4 multiplies in tiles of 2x2, 2.25 in tiles of 4x4, and 5.06 in those at stride 2.
 To the loop nest, a tile is one pixel of a convolution with a larger kernel and stride.
 """
 
@@ -21,7 +22,16 @@ from .assembly import GLUE_BYTES, LARGEST_OFFSET, REGISTERS, Assembly, refill_cy
 from .scheduling import Block
 from .smlad import SUMS, TEMPORARIES, WEIGHTS, X
 from .staging import WordStaging
-from .transforms import INPUT_PARAMETERS, OUTPUT_PARAMETERS, TILES, TRANSFORMS, Output, input_routine, output_routine
+from .transforms import (
+    INPUT_PARAMETERS,
+    OUTPUT_PARAMETERS,
+    METHODS,
+    TILES,
+    Method,
+    Output,
+    input_routine,
+    output_routine,
+)
 
 RESULT, X_END, LAST_POSITION, FRAME = range(0, 16, 4)
 MOST_UNROLLED_PAIRS = 16
@@ -73,15 +83,17 @@ def _products(positions: int, pairs: int) -> Assembly:
 class WinogradTile(WordStaging):
     """Its walk is over tiles. Scratch holds the strip, then two transformed tiles, then their sums."""
 
+    method: Method
+
     name = "winograd"
 
     @property
     def tile(self) -> int:
-        return self.walk.tile[0]
+        return self.method.tile
 
     @property
     def side(self) -> int:
-        return self.tile + 2
+        return self.method.side
 
     @property
     def pairs(self) -> int:
@@ -89,7 +101,7 @@ class WinogradTile(WordStaging):
 
     @cached_property
     def format(self) -> Winograd:
-        return Winograd(self.walk.op.outputs, self.pass_inputs, self.tile)
+        return Winograd(self.walk.op.outputs, self.pass_inputs, self.tile, self.method.stride)
 
     @property
     def transformed_bytes(self) -> int:
@@ -113,9 +125,9 @@ class WinogradTile(WordStaging):
         multipliers = 4 * BLOCK * (1 + self.side**2 * self.pairs)
         assert op.int8_limits
         return (
-            input_routine(self.tile, self.pairs // 2, self.row_elements, self.column_elements),
+            input_routine(self.method, self.pairs // 2, self.row_elements, self.column_elements),
             _products(self.side**2, self.pairs),
-            output_routine(Output(self.tile, columns, *out.strides[:2], multipliers, op.zero_point, op.int8_limits)),
+            output_routine(Output(self.method, columns, *out.strides[:2], multipliers, op.zero_point, op.int8_limits)),
         )
 
     def compute(self, unit: Unit) -> str:
@@ -153,12 +165,12 @@ class WinogradTile(WordStaging):
 
 def kernels(walk: Walk, target: Target) -> list[Kernel]:
     op = walk.op
-    plain = all((axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) for axis in (op.window.rows, op.window.columns))
-    if not plain or (op.groups, op.filters.weights.dtype, op.result_dtype) != (1, INT8, INT8):
+    if (op.groups, op.filters.weights.dtype, op.result_dtype) != (1, INT8, INT8):
         return []
     if min(op.inputs, op.outputs) < FEWEST_CHANNELS:
         return []
+    axes = {(axis.kernel, axis.stride, axis.dilation) for axis in (op.window.rows, op.window.columns)}
     largest = (np.abs(op.filters.bias.astype(np.int64)) + 128 * op.filters.magnitudes).max()
-    sides = [side for side, transforms in TRANSFORMS.items() if largest < 1 << 31 - transforms.shift]
-    tiles = [WinogradTile(Walk(walk.site, (side, side)), target, TILES) for side in sides]
+    methods = [method for method in METHODS if axes == {(3, method.stride, 1)} and largest < 1 << 31 - method.shift]
+    tiles = [WinogradTile(Walk(walk.site, (method.tile, method.tile)), target, TILES, method) for method in methods]
     return [kernel for tile in tiles if tile.is_addressable for kernel in tile.kernels()]
