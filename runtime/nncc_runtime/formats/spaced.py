@@ -28,7 +28,9 @@ class Spaced(FilterFormat):
     def holds(filters: Filters) -> bool:
         """Whether each pair of weights fits its word, and the first's sum its field."""
         largest = np.abs(filters.bias[::2].astype(np.int64)) + 128 * filters.magnitudes[::2]
-        return filters.weights.dtype == INT8 and largest.max() < MIDDLE and (filters.least_weights[1::2] > -128).all()
+        return filters.weights.dtype == INT8 and bool(
+            largest.max() < MIDDLE and all(filters.least_weights[1::2] > -128)
+        )
 
     def encode(self, filters: Filters) -> dict[str, Array]:
         assert filters.multiplier is not None

@@ -25,7 +25,8 @@ _NEEDS_FPU = """#ifndef __ARM_FP
 """
 _NARROW = re.compile(
     r"(ldr|str) r[0-7], \[(r[0-7], #(?P<word>\d+)|sp, #\d+)\]$|(ldrb|strb) r[0-7], \[r[0-7], #(?P<byte>\d+)\]$"
-    r"|ldr r[0-7], \[r[0-7], r[0-7]\]$|mov \w+, [rl]|cmp \w+, [rl]|it\w* |bx |(adds|subs) (?P<same>r[0-7]), (?P=same), #(?P<small>\d+)$"
+    r"|ldr r[0-7], \[r[0-7], r[0-7]\]$"
+    r"|mov \w+, [rl]|cmp \w+, [rl]|it\w* |bx |(adds|subs) (?P<same>r[0-7]), (?P=same), #(?P<small>\d+)$"
 )
 
 
@@ -94,7 +95,7 @@ class Assembly:
         self.cycles = before + (self.cycles - before + 2) * trips - 2
 
     @contextmanager
-    def repeat(self, counter: str, trips: int, steps: Mapping[str, int]) -> Iterator[None]:
+    def counted(self, counter: str, trips: int, steps: Mapping[str, int]) -> Iterator[None]:
         """A counted loop, which adds its step to each register of `steps` after every trip."""
         self.constant(counter, trips)
         with self.loop(trips):

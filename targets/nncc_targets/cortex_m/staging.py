@@ -81,12 +81,8 @@ def _copy_routine(copy: Copy) -> CopyRoutine:
         with a.loop(1):
             trips = copy.words // MOST_WORDS if copy.words > MOST_WORDS else 0
             if trips:
-                a.constant(TEMPORARIES[0], trips)
-                with a.loop(trips):
+                with a.counted(TEMPORARIES[0], trips, {FROM: 4 * MOST_WORDS, TO: 4 * MOST_WORDS * (1 + copy.widen)}):
                     copy.pixels(a, 1, MOST_WORDS, 0)
-                    a.add(FROM, 4 * MOST_WORDS)
-                    a.add(TO, 4 * MOST_WORDS * (1 + copy.widen))
-                    a(f"subs {TEMPORARIES[0]}, {TEMPORARIES[0]}, #1")
             copy.pixels(a, 1, copy.words - trips * MOST_WORDS, copy.singles)
             copy.advance(a, 1, trips * MOST_WORDS)
             a(f"subs {COUNT}, {COUNT}, #1")

@@ -148,10 +148,10 @@ def input_routine(method: Method, words: int, row_bytes: int, column_bytes: int)
         a(f"mov {centre}, #0x00800080")
         a.constant(words_left, words)
         with a.loop(words):
-            with a.repeat(count, side, {source: column_bytes, temporary: 8}):
+            with a.counted(count, side, {source: column_bytes, temporary: 8}):
                 down.write(a, free)
             a.add(temporary, -8 * side)
-            with a.repeat(count, side, {temporary: 8 * side, to: side * position_bytes}):
+            with a.counted(count, side, {temporary: 8 * side, to: side * position_bytes}):
                 along.write(a, free)
             a.add(temporary, -8 * side * side)
             a.add(source, 4 - side * column_bytes)
@@ -211,7 +211,7 @@ def output_routine(o: Output) -> Assembly:
 
     with a.function(frame=FRAME):
         a("stm sp, {r0, r1, r2, r3}")
-        with a.repeat(count, side * BLOCK, {sums: 4 * TILES}):
+        with a.counted(count, side * BLOCK, {sums: 4 * TILES}):
             down.write(a, free)
         a.constant(inverse, pow(method.odd_factor, -1, 1 << 32))
         a.constant(zero, 2 * o.zero_point + 1 << method.shift - 1)

@@ -24,8 +24,8 @@ from .smlad import SUMS, TEMPORARIES, WEIGHTS, X
 from .staging import WordStaging
 from .transforms import (
     INPUT_PARAMETERS,
-    OUTPUT_PARAMETERS,
     METHODS,
+    OUTPUT_PARAMETERS,
     TILES,
     Method,
     Output,
@@ -124,11 +124,11 @@ class WinogradTile(WordStaging):
         columns = TILES * self.tile - -out.shape[1] % self.tile
         multipliers = 4 * BLOCK * (1 + self.side**2 * self.pairs)
         assert op.int8_limits
-        return (
-            input_routine(self.method, self.pairs // 2, self.row_elements, self.column_elements),
-            _products(self.side**2, self.pairs),
-            output_routine(Output(self.method, columns, *out.strides[:2], multipliers, op.zero_point, op.int8_limits)),
+        output = Output(
+            self.method, columns, out.strides[0], out.strides[1], multipliers, op.zero_point, op.int8_limits
         )
+        spread = input_routine(self.method, self.pairs // 2, self.row_elements, self.column_elements)
+        return spread, _products(self.side**2, self.pairs), output_routine(output)
 
     def compute(self, unit: Unit) -> str:
         spread, multiply, gather = self.routines
