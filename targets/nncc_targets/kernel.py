@@ -27,8 +27,7 @@ class Operand:
 
     def row(self, index: str) -> str:
         """C for a pointer to the row that the variable `index` names."""
-        if not self.layout.strides[0] or self.ring == 1:
-            return self.name
+        # With only one row, it still uses the variable, or the C compiler would warn of it.
         slot = f"(int32_t)((uint32_t){index} % {self.ring})" if self.ring else index
         return f"({self.name} + {slot} * {self.layout.strides[0]})"
 

@@ -158,3 +158,12 @@ def test_winograd_at_its_largest_values(target, stride, channels, limit, signs, 
     kernels = check(target, Conv(Window(replace(axis, size=len(x)), axis), filters), [x])
     tiles = [kernel.format.tile for kernel in kernels if kernel.name == "winograd"]
     assert (4 in tiles) == (target == "cortex-m4" and not excess)
+
+
+@pytest.mark.parametrize("rows", [Axis(1), Axis(1, 3, before=1, after=1), Axis(1, 9, before=4, after=4)])
+def test_a_batch_through_a_line_buffer_of_one_row(target, rows):
+    """The row's number then decides nothing, and the C must still build with no warning."""
+    rng, window = np.random.default_rng(0), Window(rows, Axis(4, 2), images=2)
+    conv = Conv(window, Filters(layers.values(rng, (2, rows.kernel, 2, 4), np.int8), np.zeros(2, np.int32)))
+    for op in (conv, Pool(window, "max", Input(INT8, 0))):
+        check(target, op, [layers.pixels(rng, window, 4, np.int8)], Placement(band=1, rings=True))
