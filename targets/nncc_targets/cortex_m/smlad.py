@@ -148,6 +148,8 @@ def _tiles(a: Assembly, m: Matrix, pixels: int, width: int, blocks: int) -> None
         block = _products(m, sums, rest, fresh=not trips)
         end = _finish(block, m, sums, (rest + 1) // 2 * pair_bytes)
         block.write(a, temporaries)
+        if blocks > 1:
+            a(f"ldr r0, [sp, #{LAST_BLOCK}]")  # A load is cheapest straight after a store.
         a.add(WEIGHTS, end)
         a.add(X, -step * trips * element)
 
@@ -155,7 +157,7 @@ def _tiles(a: Assembly, m: Matrix, pixels: int, width: int, blocks: int) -> None
         return tile()
     with a.loop(blocks):
         tile()
-        a(f"ldr r0, [sp, #{LAST_BLOCK}]", f"cmp {WEIGHTS}, r0")
+        a(f"cmp {WEIGHTS}, r0")
 
 
 def _products(m: Matrix, sums: list[tuple[str, ...]], taps: int, fresh: bool) -> Block:
