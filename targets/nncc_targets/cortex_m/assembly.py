@@ -64,7 +64,9 @@ class Assembly:
 
     def constant(self, register: str, value: int) -> None:
         low, high = value & 0xFFFF, value >> 16 & 0xFFFF
-        self(f"movw {register}, #{low}", *[f"movt {register}, #{high}"] * bool(high))
+        self(f"movw {register}, #{low}")
+        if high:
+            self(f"movt {register}, #{high}")
 
     def label(self) -> int:
         """A fresh number, for `place` and for branches, which add `b` or `f` to it."""

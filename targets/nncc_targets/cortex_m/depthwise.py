@@ -76,12 +76,8 @@ class Depthwise:
                 if any(all(taps) for taps in uses.values()):
                     products += [Product(pair, pixel, taps) for pixel, taps in uses.items() if any(taps)]
                 else:
-                    products += [
-                        Product((at,), pixel, (tap,))
-                        for pixel, taps in uses.items()
-                        for at, tap in zip(pair, taps)
-                        if tap
-                    ]
+                    for pixel, taps in uses.items():
+                        products += [Product((at,), pixel, (tap,)) for at, tap in zip(pair, taps) if tap]
             yield sorted(products, key=lambda p: max(filter(None, p.taps))) if self.by_weight else products
 
     def _tap(self, point: Point, pixel: int) -> Point | None:
@@ -137,7 +133,7 @@ class _Tile:
             return self.block.load("ldr", WEIGHTS, 4 + 4 * index)
         if index % 2 == 0:
             self._word = self.block.load("ldr", WEIGHTS, 4 + 2 * index)
-        return self.block.compute("sxtb16 {}, {}" + ", ror #8" * (index % 2), self._word)
+        return self.block.widen(self._word, index % 2)
 
     @property
     def tap_order(self) -> tuple[int, ...]:

@@ -42,7 +42,8 @@ def _accesses(a: Assembly, name: str, registers: tuple[str, ...], base: str, ste
     origin = 0
     for i, register in enumerate(registers):
         if abs(i * step - origin) > LARGEST_OFFSET:
-            a(*[f"mov {POINTER}, {base}"] * (base != POINTER))
+            if base != POINTER:
+                a(f"mov {POINTER}, {base}")
             ahead = i * step + (LARGEST_OFFSET if step > 0 else -LARGEST_OFFSET)
             a.add(POINTER, ahead - origin)
             base, origin = POINTER, ahead

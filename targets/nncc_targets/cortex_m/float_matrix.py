@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import islice
 
 from nncc_runtime.formats import Blocked
 from nncc_runtime.types import DType, ceil_div
@@ -62,7 +63,8 @@ def _routine(m: FloatMatrix) -> tuple[Assembly, float]:
 
 def _tile(a: Assembly, m: FloatMatrix, width: int, unroll: int) -> None:
     registers = iter(FREE)
-    weights, xs, *sums = ([next(registers) for _ in range(count)] for count in (width, m.pixels, *[width] * m.pixels))
+    weights, xs = list(islice(registers, width)), list(islice(registers, m.pixels))
+    sums = [list(islice(registers, width)) for _ in xs]
     # Loads reach only so far, so pixels that lie far apart need pointers of their own.
     sharing = 1 + (LARGEST_OFFSET - 4 * unroll) // m.window_step if m.window_step > 0 else 1
     pointers = POINTERS[: ceil_div(m.pixels, sharing)]

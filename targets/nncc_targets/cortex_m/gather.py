@@ -104,14 +104,8 @@ def pair_routine(words: int) -> Assembly:
 
     with a.function(temporaries):
         if words >= unroll:
-            a.constant("r3", words // unroll)
-            with a.loop(words // unroll):
+            with a.counted("r3", words // unroll, {"r0": 4 * unroll, "r1": unroll, "r2": unroll}):
                 pairs(unroll)
-                a(
-                    f"adds r0, r0, #{4 * unroll}",
-                    *(f"adds {r}, {r}, #{unroll}" for r in ("r1", "r2")),
-                    "subs r3, r3, #1",
-                )
         pairs(words % unroll)
     return a
 
@@ -125,8 +119,9 @@ def _page(a: Assembly, g: Gather, sums: tuple[str, ...], temporaries: tuple[str,
             batch = list(zip(range(start, g.loads), temporaries))
             for i, value in batch:
                 a(f"{'ldr' if g.paired else 'ldrsb'} {value}, [{INDEX}, #{i * g.window_step * g.element}]")
-            # The next index rides along with these loads. After the last, that is the next page's length.
-            a(*[f"ldrb {INDEX}, [{ENTRIES}, #{2 * position + 2}]"] * (start + len(temporaries) >= g.loads))
+            if start + len(temporaries) >= g.loads:
+                # The next index rides along with these loads. After the last, that is the next page's length.
+                a(f"ldrb {INDEX}, [{ENTRIES}, #{2 * position + 2}]")
             for i, value in batch:
                 if g.paired:
                     a(f"smlal {sums[2 * i]}, {sums[2 * i + 1]}, {value}, {WEIGHT}")
@@ -138,7 +133,9 @@ def _page(a: Assembly, g: Gather, sums: tuple[str, ...], temporaries: tuple[str,
     unroll = 1 << min(max(g.longest - 1, 0).bit_length(), (UNROLLED_BYTES // sample.size).bit_length() - 1)
     loops, (count, skipped) = g.longest > unroll, temporaries[:2]
     done, *starts = (a.label() for _ in range(unroll + 1))
-    a(f"ldrb {count}, [{ENTRIES}, #0]", f"ldrb {INDEX}, [{ENTRIES}, #1]", *[f"str {count}, [sp, #{LEFT}]"] * loops)
+    a(f"ldrb {count}, [{ENTRIES}, #0]", f"ldrb {INDEX}, [{ENTRIES}, #1]")
+    if loops:
+        a(f"str {count}, [sp, #{LEFT}]")
     a(f"rsb {skipped}, {count}, #0", f"and {skipped}, {skipped}, #{unroll - 1}")
     a(f"sub {ENTRIES}, {ENTRIES}, {skipped}, lsl #1", f"adds {ENTRIES}, {ENTRIES}, #1")
     a.switch(count, [starts[-n % unroll] if n else done for n in range(g.longest + 1)])
@@ -171,7 +168,8 @@ def next_page(a: Assembly, g: Gather, spare: str) -> None:
 
 
 def first_page(a: Assembly, g: Gather) -> None:
-    a.add(X, -g.pages * g.page * g.element * (g.pages > 1))
+    if g.pages > 1:
+        a.add(X, -g.pages * g.page * g.element)
 
 
 def _tile(a: Assembly, g: Gather, sums: tuple[str, ...], temporaries: tuple[str, ...]) -> None:

@@ -63,12 +63,14 @@ def pixel_routine(g: Gather) -> Assembly:
                 a.place(starts[0])
             start = a.cycles
             next_page(a, g, INPUTS[0])
-            a(*[f"bne {page}b"] * (g.pages > 1))
+            if g.pages > 1:
+                a(f"bne {page}b")
             middle = a.cycles
             _finish(a, g)
             a(f"bne {filter}b")
             page_end, filter_end = middle - start + 3 * (g.pages > 1), a.cycles - middle + 2
-            a(*[f"b {done}f"] * odd)
+            if odd:
+                a(f"b {done}f")
         a.place(done)
         a.cycles = before + g.filters * (
             2 + g.pages * (g.mean(_list_cycles) + page_end) + filter_end - 2 * (g.pages > 1)
@@ -87,7 +89,7 @@ def _prologue(a: Assembly, g: Gather) -> None:
     mark_last_page(a, g)
     a(f"mov {RESULT}, r0", f"mov {BIAS}, r3", f"ldr {LENGTH}, [sp, #{LENGTHS}]")
     a.constant(NUMBER, -g.filters)
-    for pointer, size in ((RESULT, 1 if g.clamp else 4), (BIAS, 4), (LENGTH, g.pages == 1)):
+    for pointer, size in ((RESULT, 1 if g.clamp else 4), (BIAS, 4), (LENGTH, 1 if g.pages == 1 else 0)):
         a.add(pointer, size * g.filters)
     if g.clamp:
         a(f"ldr r0, [sp, #{MULTIPLIER}]", f"sub r0, r0, {NUMBER}, lsl #2", f"str r0, [sp, #{MULTIPLIER}]")

@@ -116,21 +116,18 @@ class MatrixTile(WordStaging):
 def kernels(walk: Walk, target: Target) -> list[Kernel]:
     packing = packing_for(walk.op.filters, walk.op.groups)
     lines = list(walk.lines)
-    shapes: list[tuple[int, bool, tuple[int, ...]]] = []
-    if max(lines) > 1:
-        shapes += [(2, True, (2,))] * (min(lines) > 1) + [(1, True, (2, 1))] * any(length % 2 for length in lines)
-    tiles = [MatrixTile(walk, target, granule, packing, widened, counts, 0) for granule, widened, counts in shapes]
+    tiles = []
+    if min(lines) > 1:
+        tiles.append(MatrixTile(walk, target, 2, packing, True, (2,), 0))
+    if max(lines) > 1 and any(length % 2 for length in lines):
+        tiles.append(MatrixTile(walk, target, 1, packing, True, (2, 1), 0))
     tiles = [t for t in tiles if max(t.matrix.window_step, t.matrix.result_step) + 128 <= LARGEST_OFFSET]
     if not tiles:
         tiles.append(MatrixTile(walk, target, 1, packing, True, (1,), 0))
     if walk.is_contiguous or walk.op.filters.weights[0].size >= LONG_WINDOW:
         tiles.append(MatrixTile(walk, target, 1, packing, False, (1,), 0))
-    return [
-        kernel
-        for tile in tiles
-        for unroll in _unrolls(tile.matrix)
-        for kernel in replace(tile, unroll=unroll).kernels()
-    ]
+    unrolled = [replace(tile, unroll=unroll) for tile in tiles for unroll in _unrolls(tile.matrix)]
+    return [kernel for tile in unrolled for kernel in tile.kernels()]
 
 
 def _unrolls(m: Matrix) -> list[int]:

@@ -40,6 +40,10 @@ class Block:
         self._append(text, operands, result)
         return result
 
+    def widen(self, word: Value, odd: int) -> Value:
+        """The even or the odd bytes of a word, as two signed halfwords."""
+        return self.compute("sxtb16 {}, {}, ror #8" if odd else "sxtb16 {}, {}", word)
+
     def _append(self, text: str, operands: Sequence[Value | str], result: Value | None) -> None:
         for operand in operands:
             if isinstance(operand, Value):

@@ -55,17 +55,21 @@ class Matrix:
         """Of the code for one pair of taps."""
         unpacking = {"carried": 1, "bytes": 2, "halfwords": 0}[self.packing]
         words = self.words_per_pair(self.block)
-        return (
-            4 * len(SUMS)
-            + words * (2 + 4 * unpacking)
-            + 3 * self.pixel_counts[0]
-            + 4 * (not self.widened)
-            + words // 4 * 4
-        )
+        inputs = 3 * self.pixel_counts[0] + (0 if self.widened else 4)
+        return 4 * len(SUMS) + inputs + words * (2 + 4 * unpacking) + words // 4 * 4
 
     @property
     def block(self) -> int:
         return len(SUMS) // self.pixel_counts[0]
+
+    @property
+    def result_bytes(self) -> int:
+        return 1 if self.clamp else 4
+
+    @property
+    def block_bytes(self) -> int:
+        """Of a whole block's biases, weights and multipliers."""
+        return 4 * (self.block * (2 if self.clamp else 1) + self.words_per_pair(self.block) * ((self.taps + 1) // 2))
 
     def words_per_pair(self, width: int) -> int:
         return width if self.packing == "halfwords" else (width + 1) // 2
@@ -87,7 +91,7 @@ def routine_for(m: Matrix) -> Routine:
         a(f"str r0, [sp, #{RESULT}]", f"str r2, [sp, #{COUNT}]", f"str {WEIGHTS}, [sp, #{FIRST_BLOCK}]")
         if blocks > 1:
             a(f"mov r0, {WEIGHTS}")
-            a.add("r0", 4 * blocks * (m.block * (1 + bool(m.clamp)) + m.words_per_pair(m.block) * ((m.taps + 1) // 2)))
+            a.add("r0", blocks * m.block_bytes)
             a(f"str r0, [sp, #{LAST_BLOCK}]")
         for pixels in m.pixel_counts:
             # A lone last pixel is a small share of the work, and gets a small share of the cache.
@@ -102,14 +106,10 @@ def routine_for(m: Matrix) -> Routine:
                 if rest:
                     _tiles(a, replace(tiles, unroll=min(tiles.unroll, 4)) if blocks > 1 else tiles, pixels, rest, 1)
                 a(f"ldr r0, [sp, #{RESULT}]", f"ldr r2, [sp, #{COUNT}]", f"ldr {WEIGHTS}, [sp, #{FIRST_BLOCK}]")
-                a.add("r0", pixels * m.result_step - m.filters * (1 if m.clamp else 4))
+                a.add("r0", pixels * m.result_step - m.filters * m.result_bytes)
                 a.add(X, pixels * m.window_step)
-                a(
-                    f"subs r2, r2, #{pixels}",
-                    f"str r0, [sp, #{RESULT}]",
-                    f"str r2, [sp, #{COUNT}]",
-                    f"cmp r2, #{pixels}",
-                )
+                a(f"subs r2, r2, #{pixels}", f"str r0, [sp, #{RESULT}]", f"str r2, [sp, #{COUNT}]")
+                a(f"cmp r2, #{pixels}")
             cycles[pixels] = a.cycles - start + 2 + refill_cycles(a.size - size)
             a.place(skip)
     return Routine(a, cycles)
@@ -175,7 +175,7 @@ def _products(m: Matrix, sums: list[tuple[str, ...]], taps: int, fresh: bool) ->
             xs = [block.load("ldr", X, pixel * m.window_step + 4 * pair) for pixel in range(len(sums))]
         elif pair < taps // 4 * 2:
             words = words if pair % 2 else [block.load("ldr", X, 2 * pair)]
-            xs = [block.compute("sxtb16 {}, {}" + ", ror #8" * (pair % 2), words[0])]
+            xs = [block.widen(words[0], pair % 2)]
         else:
             ends = [block.load("ldrsb", X, tap) for tap in range(2 * pair, min(2 * pair + 2, taps))]
             xs = [block.compute("pkhbt {}, {}, {}, lsl #16", *ends)] if len(ends) > 1 else ends
@@ -185,13 +185,8 @@ def _products(m: Matrix, sums: list[tuple[str, ...]], taps: int, fresh: bool) ->
                 multiply(pair, xs, i, word)
                 continue
             if 2 * i + 1 < width:
-                multiply(
-                    pair,
-                    xs,
-                    2 * i + 1,
-                    word if m.packing == "carried" else block.compute("sxtb16 {}, {}, ror #8", word),
-                )
-            multiply(pair, xs, 2 * i, block.compute("sxtb16 {}, {}", word))
+                multiply(pair, xs, 2 * i + 1, word if m.packing == "carried" else block.widen(word, 1))
+            multiply(pair, xs, 2 * i, block.widen(word, 0))
     return block
 
 
@@ -202,19 +197,20 @@ def _finish(block: Block, m: Matrix, sums: list[tuple[str, ...]], offset: int) -
     scaled = range(1, width, 2) if m.packing == "carried" else range(0)
     # The scaled sums go first, while those that they need are whole. Their factor of 256 falls out in the store.
     for filters, shift in ((scaled, 8), ([i for i in range(width) if i not in scaled], 0)):
-        zero_point = block.load("ldr", "sp", SCALED_ZERO_POINT if shift else ZERO_POINT)
+        scale, slot = ("smmla", SCALED_ZERO_POINT) if shift else ("smmlar", ZERO_POINT)
+        zero_point = block.load("ldr", "sp", slot)
         for i in filters:
             multiplier = block.load("ldr", WEIGHTS, offset + 4 * i)
             for pixel, row in enumerate(sums):
                 if shift:
                     block.do("sub {0}, {0}, {1}", row[i], row[i - 1])
                 if m.clamp:
-                    block.do(f"smmla{'r' * (not shift)} {{0}}, {{0}}, {{1}}, {{2}}", row[i], multiplier, zero_point)
+                    block.do(scale + " {0}, {0}, {1}, {2}", row[i], multiplier, zero_point)
                     store_int8(block, row[i], shift, *m.clamp, result, pixel * m.result_step + i)
                 else:
                     if shift:
                         block.do("asr {0}, {0}, #8", row[i])
                     block.do(f"str {{}}, [{{}}, #{pixel * m.result_step + 4 * i}]", row[i], result)
-    block.do(f"adds {{0}}, {{0}}, #{width * (1 if m.clamp else 4)}", result)
+    block.do(f"adds {{0}}, {{0}}, #{width * m.result_bytes}", result)
     block.do(f"str {{}}, [sp, #{RESULT}]", result)
-    return offset + 4 * width * bool(m.clamp)
+    return offset + 4 * width if m.clamp else offset

@@ -35,18 +35,19 @@ class Copy:
             source, to = pixel * self.source_step, pixel * self.column_bytes
             for i in range(words):
                 word = block.load("ldr", FROM, source + 4 * i)
-                halves = [block.compute("sxtb16 {}, {}" + turn, word) for turn in ("", ", ror #8") if self.widen]
-                for j, value in enumerate(halves or [word]):
+                for j, value in enumerate([block.widen(word, 0), block.widen(word, 1)] if self.widen else [word]):
                     block.do(f"str {{}}, [{TO}, #{to + 4 * (width * i + j)}]", value)
             for i in range(singles):
                 value = block.load("ldrsb", FROM, source + 4 * words + i * self.channel_step)
                 block.do(f"str{'h' if self.widen else 'b'} {{}}, [{REST}, #{to + width * i}]", value)
-        block.write(a, TEMPORARIES[self.words > MOST_WORDS :])
+        block.write(a, TEMPORARIES[1:] if self.words > MOST_WORDS else TEMPORARIES)
 
     def advance(self, a: Assembly, count: int, words_done: int = 0) -> None:
         a.add(FROM, count * self.source_step - 4 * words_done)
-        a.add(TO, (count * self.column_bytes - 4 * (1 + self.widen) * words_done) * bool(self.words))
-        a.add(REST, count * self.column_bytes * bool(self.singles))
+        if self.words:
+            a.add(TO, count * self.column_bytes - 4 * (1 + self.widen) * words_done)
+        if self.singles:
+            a.add(REST, count * self.column_bytes)
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,8 @@ class CopyRoutine:
 def _copy_routine(copy: Copy) -> CopyRoutine:
     a, accesses = Assembly(), copy.words + copy.singles
     unroll = 4 if accesses <= 3 else 2 if accesses <= 6 else 1
-    if (
-        unroll * max(abs(copy.source_step), copy.column_bytes) + copy.singles * copy.channel_step > LARGEST_OFFSET
-        or copy.source_step < 0
-    ):
+    reach = unroll * max(copy.source_step, copy.column_bytes) + copy.singles * copy.channel_step
+    if reach > LARGEST_OFFSET or copy.source_step < 0:
         unroll = 1
     with a.function(TEMPORARIES):
         done, start = a.label(), a.cycles
@@ -127,13 +126,9 @@ class WordStaging(Inner):
     @property
     def row_elements(self) -> int:
         """From one kernel row of a column to the next. Widened rows keep their single channels together at its end."""
-        return (
-            self.word_channels
-            if self.widens
-            else round_up(self.pass_inputs, self.lanes)
-            if self.copy
-            else self.pass_inputs
-        )
+        if self.widens:
+            return self.word_channels
+        return round_up(self.pass_inputs, self.lanes) if self.copy else self.pass_inputs
 
     @property
     def column_elements(self) -> int:
@@ -162,20 +157,18 @@ class WordStaging(Inner):
         kind, words, singles = c_type(self.staged), self.word_channels, self._copy.singles
         parameters = f"{kind} *to", "const void *from", "int32_t count", f"{kind} *rest"
         routine = _copy_routine(self._copy).assembly.define(unit, "widen" if self.widens else "copy", parameters)
-        rest = (
-            linear(("ky", singles), constant=self.walk.across.kernel * words)
-            if self.widens
-            else linear(("ky", self.row_elements), constant=words)
-        )
+        if self.widens:
+            rest = linear(("ky", singles), constant=self.walk.across.kernel * words)
+        else:
+            rest = linear(("ky", self.row_elements), constant=words)
         return f"{routine}(to + {linear(('ky', self.row_elements))}, from, inside, to + {rest if singles else 0});"
 
     def stage_cycles(self, columns: int) -> float:
         if not self.copy:
             return super().stage_cycles(columns)
         routine = _copy_routine(self._copy)
-        return (
-            columns // routine.unroll * routine.unrolled_cycles + columns % routine.unroll * routine.pixel_cycles + 24
-        )
+        trips, rest = divmod(columns, routine.unroll)
+        return trips * routine.unrolled_cycles + rest * routine.pixel_cycles + 24
 
     def pad(self, unit: Unit, to: str, elements: str) -> str:
         routine = _pad_routine().define(unit, "pad", ("void *to", "int32_t bytes", "uint32_t word"))
@@ -185,7 +178,7 @@ class WordStaging(Inner):
         return f"{routine}({to}, {linear((elements, self.staged.itemsize))}, {word:#x}u);"
 
     def code_bytes(self) -> int:
-        return 96 * (bool(self.staged) and not self.copy)
+        return 96 if self.staged and not self.copy else 0
 
     def shared_code(self) -> dict[str, int]:
         code = {"cortex_m.pad": _pad_routine().size} if self.walk.window.is_padded else {}

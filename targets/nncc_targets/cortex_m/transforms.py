@@ -204,10 +204,12 @@ def output_routine(o: Output) -> Assembly:
             along.do(f"mla {{0}}, {{0}}, {inverse}, {bias}", value)
             along.do(f"smmla {{0}}, {{0}}, {multiplier}, {zero}", value)
             saturate_int8(along, value, method.shift, *o.clamp)
+            store = "strb"
             if column >= o.whole_columns:
                 along.do(f"cmp {{}}, #{column}", along.load("ldr", "sp", COLUMNS))
                 along.do("it gt")
-            along.do(f"strb{'gt' * (column >= o.whole_columns)} {{}}, [{result}, #{column * o.column_step}]", value)
+                store = "strbgt"
+            along.do(f"{store} {{}}, [{result}, #{column * o.column_step}]", value)
 
     with a.function(frame=FRAME):
         a("stm sp, {r0, r1, r2, r3}")

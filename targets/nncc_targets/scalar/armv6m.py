@@ -34,7 +34,9 @@ def _routine(taps: int, width: int, unroll: int, zero: int) -> Assembly:
     a(f"push {{r0, {', '.join(LOW)}}}", f"movs {INPUTS}, #0", *(f"mov {total}, {INPUTS}" for total in sums))
     if looped:
         top, *others = looped.to_bytes(4).lstrip(b"\0")
-        a(f"movs r0, #{top}", *(line for byte in others for line in ("lsls r0, r0, #8", f"adds r0, #{byte}")))
+        a(f"movs r0, #{top}")
+        for byte in others:
+            a("lsls r0, r0, #8", f"adds r0, #{byte}")
         a(f"add r0, {X}", f"mov {X_END}, r0")
         with a.loop(looped // unroll):
             products(unroll)

@@ -57,7 +57,8 @@ class RiscvTile(ScalarTile):
 
     def tap_cycles(self, width: int) -> tuple[float, float]:
         costs, pixels = self.target.costs, self.granule
-        always = pixels * costs.load + 2.5 * (pixels == 1) + (costs.loop + 1) / self.unroll
+        zero_test = 2.5 if pixels == 1 else 0
+        always = pixels * costs.load + zero_test + (costs.loop + 1) / self.unroll
         return always, width * (costs.load + 2 * pixels)
 
     def tap_bytes(self, width: int) -> int:

@@ -42,7 +42,7 @@ class ScalarTile(CEpilogue):
     @property
     def widths(self) -> list[int]:
         """Of the whole blocks, then of the last if it is narrower."""
-        return list(filter(None, (self.block, self.pass_outputs % self.block)))
+        return [width for width in (self.block, self.pass_outputs % self.block) if width]
 
     @cached_property
     def format(self) -> Centred:
@@ -80,9 +80,8 @@ class ScalarTile(CEpilogue):
 
     def shared_code(self) -> dict[str, int]:
         steps = min(self.taps, self.unroll + self.taps % self.unroll)
-        key = (
-            f"{self.name} {self.taps} {self.unroll} {self.zero} {self.granule} {self.window_step * (self.granule > 1)}"
-        )
+        window_step = self.window_step if self.granule > 1 else 0
+        key = f"{self.name} {self.taps} {self.unroll} {self.zero} {self.granule} {window_step}"
         return {f"{key} {n}": 80 + 6 * n * self.granule + steps * self.tap_bytes(n) for n in self.widths}
 
     def stack_bytes(self) -> int:
