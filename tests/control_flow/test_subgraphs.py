@@ -112,3 +112,11 @@ def test_an_index_out_of_range_inside_a_loop_is_an_error():
 def test_a_loop_with_no_known_end_is_refused(stop, complaint):
     with pytest.raises(NnccError, match=f"Loop.*{complaint}"):
         nncc.compile(counting(Net(), lambda body, _, value: body.Abs(value), stop=stop))
+
+
+def test_a_scan_may_read_none_of_its_inputs():
+    net = Net()
+    x, body = net.input([3, 2]), net.subnet()
+    body.input([2])
+    model = net.model(net.Add(net.Scan(x, body=body.graph(body.Identity(net.normal(2))), num_scan_inputs=1), x))
+    check(nncc.compile(model), model)

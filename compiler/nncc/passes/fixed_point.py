@@ -84,9 +84,17 @@ def integer_add(
 
 def average_multipliers(x_scale: float, y: Quantization, counts: Array) -> Array | None:
     """For `rescaled`, by how many values each sum is divided."""
-    if not x_scale / y.scale < 1 << 10 or not counts.min() >= 1:
+    if not 0 < x_scale / y.scale < 1 << 10 or not counts.min() >= 1:
         return None
     return np.asarray(np.rint(x_scale / y.scale / counts.astype(np.float64) * 2.0 ** (32 + FRACTION_BITS)), INT64)
+
+
+def within_reach(total: Expr, zero: int, multiplier: int, largest: int | None) -> Expr:
+    """Only a true average is sure to fit `rescaled`. Any other sum is first clamped, far beyond where int8 ends."""
+    limit = (1 << 62) // max(multiplier, 1)
+    if (largest or -lowest(INT32)) + abs(zero) <= limit:
+        return total
+    return total.clamp(max(zero - limit, lowest(INT32)), min(zero + limit, highest(INT32)))
 
 
 def rescaled(total: Expr, multiplier: Expr, y: Quantization, low: int, high: int) -> Expr:

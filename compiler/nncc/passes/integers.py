@@ -12,6 +12,7 @@ from ..ir import Node, View
 from . import fixed_point
 from .epilogues import first_steps
 from .maps import add_map
+from .operands import largest_sum
 from .products import is_worth_centring
 from .quantization import Dequantized, Quantization, as_int8, without_clamps
 from .rewriting import Rewriter
@@ -79,6 +80,9 @@ def pool(r: Rewriter, node: Node) -> View | None:
         pixels = x.view.shape[0] * x.view.shape[1]
         return r.add(Map(quantization.real(total, pixels)), r.add(op, x.integers(r))) if pixels < 1 << 23 else None
     if op.fold == "max":
+        # The maximum of nothing is minus infinity, which no integer stands for.
+        if op.window.rows.has_empty_window or op.window.columns.has_empty_window:
+            return None
         pooled = r.add(replace(op, finish=Input(INT8, 0)), x.integers(r))
         return add_map(r, op.finish.substitute([quantization.real(Input(INT8, 0))]), [pooled])
     finish = op.finish.substitute([quantization.real(total, op.window.taps), Input(FLOAT32, 1)])
@@ -104,7 +108,10 @@ def average(r: Rewriter, node: Node) -> View | None:
         return None
     varying = [r.constant(multipliers).broadcast(view.shape) for view in others]
     multiplier = Input(INT64, 1) if varying else literal(multipliers, INT64)
-    steps = fixed_point.rescaled(Input(INT32, 0) - zero, multiplier, y, low, high)
+    total: Expr = Input(INT32, 0)
+    if isinstance(op, Map):
+        total = fixed_point.within_reach(total, int(zero), int(multipliers), largest_sum(r, x))
+    steps = fixed_point.rescaled(total - zero, multiplier, y, low, high)
     result = r.add(Map(steps) if isinstance(op, Map) else replace(op, finish=steps), x, *varying)
     return add_map(r, y.declared(Input(INT8, 0)), [result])
 

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from nncc_runtime.layout import Layout
 from nncc_runtime.ops import Branch, Loop
+from nncc_runtime.types import INT8
 
-from ..ir import Graph, Node, Tensor, View
+from ..ir import Builder, Graph, Node, Tensor, Terminal, View
 from .rewriting import remove_unread
 
 
@@ -57,6 +60,13 @@ def _keep_last_only(node: Node, index: int, readers: list[Node | None]) -> None:
 def _drop_unread_operands(node: Node) -> None:
     uses = [(body.arguments, body.needed_by([y.view for y in body.outputs])) for body in node.bodies]
     wanted = [any(arguments[i] in needed for arguments, needed in uses) for i in range(len(uses[0][0]))]
+    if isinstance(node.op, Loop) and not any(wanted):
+        # It repeats constants. Every node has an input, so it keeps one that is itself a constant.
+        (body,), zeros = node.bodies, Builder.constant(np.zeros(1, INT8))
+        body.inputs, body.states = [Terminal("x0", Tensor(zeros.type).view)], []
+        node.inputs = (zeros.broadcast((node.op.count, 1)),)
+        remove_unread(body)
+        return
     for body in node.bodies:
         body.states = [state for state, keep in zip(body.states, wanted[len(body.inputs) :]) if keep]
         body.inputs = [terminal for terminal, keep in zip(body.inputs, wanted) if keep]

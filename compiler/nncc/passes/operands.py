@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nncc_runtime.expr import Expr, Input, literal
-from nncc_runtime.ops import Conv
-from nncc_runtime.types import INT32, Array
+from nncc_runtime.ops import Conv, SumPixels
+from nncc_runtime.types import INT8, INT32, Array
 
 from ..ir import Node, View
 from .rewriting import Rewriter
@@ -36,7 +36,9 @@ class Operands:
 
 
 def largest_sum(r: Rewriter, view: View) -> int | None:
-    """A bound on the magnitudes in `view`, if it holds the raw sums of an integer convolution."""
+    """A bound on the magnitudes in `view`, if it holds the raw sums of an integer convolution or of int8 pixels."""
+    if (summed := r.made_by(view, SumPixels)) and (x := summed[1].inputs[0]).dtype == INT8:
+        return 128 * x.shape[0] * x.shape[1]
     found = r.made_by(view, Conv)
     return int(found[0].filters.largest_sums.max()) if found and view.dtype == INT32 else None
 

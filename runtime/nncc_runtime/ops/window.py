@@ -44,6 +44,12 @@ class Axis(Record):
         """Whether the windows lie side by side, with no gap, overlap or padding."""
         return not self.is_padded and self.extent == self.kernel and (self.stride == self.kernel or self.outputs == 1)
 
+    @property
+    def has_empty_window(self) -> bool:
+        """Whether some window has all of its taps in the padding."""
+        taps = self.taps(np.arange(self.outputs))
+        return not ((taps >= 0) & (taps < self.size)).any(axis=1).all()
+
     def taps(self, outputs: Array) -> Array:
         """The input position of each tap of each output. Padding lies outside `range(size)`."""
         starts: Array = outputs[:, None] * self.stride - self.before
