@@ -62,3 +62,26 @@ def test_a_sum_of_sums_keeps_its_low_bits(first):
     x = net.dequantize(net.input([2, 40, 300], np.int8), 0.1, 0)
     model = net.model(net.ReduceSum(getattr(net, first)(x, [2]), [1]))
     check(nncc.compile(model), model, {"x0": net.rng.integers(-1, 2, (1, 2, 40, 300), np.int8)})
+
+
+@pytest.mark.parametrize(("length", "weight"), [(70_000, 1.0), (3, np.float32([1, 1e-8, 3e-8]))], ids=["long", "wide"])
+def test_a_sum_of_cast_integers_is_not_rounded(length, weight):
+    net = Net()
+    model = net.model(net.ReduceSum(net.Mul(net.Cast(net.input([1, length], np.int16), to=TensorProto.FLOAT), weight)))
+    counts = np.zeros((1, 1, length), np.int16)
+    counts[..., 1:3] = 3, 4
+    check(nncc.compile(model), model, {"x0": counts})
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [(np.uint16, 0), (np.int16, -32768), (np.uint16, 65533)])
+def test_small_16_bit_values_beside_a_far_zero_point_keep_their_precision(dtype, zero_point):
+    net = Net(opset=21)
+    x = net.dequantize(net.input([1, 64], dtype), 1, zero_point, dtype)
+    model = net.model(net.MatMul(x, net.weights(net.rng.integers(0, 128, (64, 4), np.int8), [0.01] * 4, axis=1)))
+    check(nncc.compile(model), model, {"x0": (zero_point + net.rng.integers(0, 3, (2, 1, 64))).astype(dtype)})
+
+
+def test_a_factor_that_would_overflow_the_weights_is_not_folded():
+    net = Net()
+    model = net.model(net.Mul(net.MatMul(net.input([1, 4]), net.normal(4, 4) * np.float32(1e20)), 1e20))
+    check(nncc.compile(model), model, {"x0": net.normal(2, 1, 4) * np.float32(1e-30)})

@@ -92,10 +92,14 @@ def _with_step(first: FirstStep[Conv]) -> Conv | None:
     filters = conv.filters
     if function in ("add", "sub"):
         return replace(conv, filters=replace(filters, bias=filters.bias + (values if function == "add" else -values)))
-    factor = values if function == "mul" else 1 / values
-    scale = None if filters.scale is None else filters.scale * np.where(factor == 0, 1, np.abs(factor))
-    weights = filters.weights * factor[:, None, None, None]
-    return replace(conv, filters=replace(filters, weights=weights, bias=filters.bias * factor, scale=scale))
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            factor = values if function == "mul" else 1 / values
+            scale = None if filters.scale is None else filters.scale * np.where(factor == 0, 1, np.abs(factor))
+            weights, bias = filters.weights * factor[:, None, None, None], filters.bias * factor
+    except FloatingPointError:
+        return None
+    return replace(conv, filters=replace(filters, weights=weights, bias=bias, scale=scale))
 
 
 def _per_channel(operand: Expr, first: FirstStep[Conv]) -> Array | None:

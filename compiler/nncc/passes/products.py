@@ -72,12 +72,16 @@ def bytewise_sums(r: Rewriter, node: Node) -> View | None:
 
     high, low = (sums.slice(1, range(start, start + columns.outputs)) for start in (0, width // columns.stride))
     unit, middle = op.filters.scale.astype(np.float64) * x.scale, least + 128 * 257
-    bias = op.filters.bias + (middle - x.zero_point) * unit * conv.filters.weights.sum(axis=(1, 2, 3))
+    # The zero point's high byte comes off first, while that is exact. Later it would swamp the sums of small values.
+    moved = (middle - x.zero_point + 127) // 256
+    totals = conv.filters.weights.sum(axis=(1, 2, 3))
+    bias = op.filters.bias + (middle - x.zero_point - 256 * moved) * unit * totals
 
-    def finish(high: Expr, low: Expr, unit: Expr, bias: Expr) -> Expr:
-        return _clamped(op, (high.cast(FLOAT32) * 256 + low.cast(FLOAT32)) * unit + bias)
+    def finish(high: Expr, low: Expr, unit: Expr, bias: Expr, offset: Expr) -> Expr:
+        high = high.cast(FLOAT32) + offset if moved else high.cast(FLOAT32)
+        return _clamped(op, (high * 256 + low.cast(FLOAT32)) * unit + bias)
 
-    return r.map(finish, high, low, r.constant(unit.astype(FLOAT32)), r.constant(bias.astype(FLOAT32)))
+    return r.map(finish, high, low, *(r.constant(part.astype(FLOAT32)) for part in (unit, bias, moved * totals)))
 
 
 def _clamped(op: Conv, value: Expr) -> Expr:

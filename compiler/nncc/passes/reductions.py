@@ -50,6 +50,9 @@ def integer_reduction(r: Rewriter, node: Node) -> View | None:
         return None
     axes = tuple(range(-op.axes, 0))
     count = math.prod(node.inputs[0].shape[-op.axes :]) if op.fold == "add" else 1
+    # Rounding hides in the noise of quantised values. Integers that the model only casts, such as counts, have none.
+    casts = {part.operands[0] for part in op.expr.walk() if isinstance(part, Apply) and part.function == "cast"}
+    must_be_exact = any(x in casts and x not in converter.bounds for x, _ in factors)
     for x, _ in factors:
         # An int32 with no known bound may well be small, and then the low bits that `excess` drops are all that it has.
         if x.dtype == INT32 and x not in converter.bounds:
@@ -71,6 +74,8 @@ def integer_reduction(r: Rewriter, node: Node) -> View | None:
     if largest > 2**31 or reach >= 2**63 or not 2**-100 < abs(unit) < 2**90:
         return None
     excess = max(0, reach.bit_length() - 31)
+    if must_be_exact and (excess or coefficient.size > 1):
+        return None
     wide = INT64 if excess else INT32
     term = product(factors).cast(wide)
     if coefficient.size > 1:
