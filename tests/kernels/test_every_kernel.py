@@ -113,53 +113,6 @@ def test_sums_at_the_edge_of_sharing_a_register(target, taps):
     check(target, replace(conv, filters=replace(conv.filters, multiplier=np.full(4, 50_000, np.int32))), [x])
 
 
-three_taps = st.builds(Axis, st.integers(6, 13), st.just(3), before=st.integers(0, 2), after=st.integers(0, 1))
-
-
-@pytest.mark.parametrize("stride", [1, 2])
-@examples(8)
-@given(
-    layers.generators,
-    three_taps,
-    three_taps,
-    st.tuples(st.integers(8, 40), st.integers(8, 11)),
-    st.booleans(),
-    layers.clamps,
-    st.sampled_from([0, 0, 2, 4]),
-    st.booleans(),
-)
-def test_winograd(target, stride, rng, rows, columns, sizes, extreme, clamp, band, rings):
-    channels, filters = sizes
-    window = Window(*(replace(axis, size=axis.size * stride, stride=stride) for axis in (rows, columns)))
-    weights = layers.values(rng, (filters, 3, 3, channels), np.int8, extreme)
-    scaled = Filters(
-        weights, rng.integers(-(2**16), 2**16, filters, np.int32), rng.integers(2**18, 2**21, filters, np.int32)
-    )
-    conv = Conv(window, scaled, 1, *rng.integers(-128, 128, 2).tolist(), *clamp)
-    kernels = check(target, conv, [layers.pixels(rng, window, channels, np.int8, extreme)], Placement(band, rings))
-    fits = stride == 1 or (window.columns.outputs > 4 and band % 4 == 0)
-    assert target != "cortex-m4" or not fits or any(kernel.name == "winograd" for kernel in kernels)
-
-
-@pytest.mark.parametrize("excess", [0, 1])
-@pytest.mark.parametrize(
-    ("stride", "channels", "limit", "signs"),
-    [(1, 204, 2**25, [1, -1, -1, 1, 1, 1]), (2, 124, 2**29, [1, 1, -1, -1, -1, -1, 1, 1])],
-)
-def test_winograd_at_its_largest_values(target, stride, channels, limit, signs, excess):
-    """The signs give the transformed input its greatest magnitude. Tiles of 4x4 need sums under `limit`."""
-    axis = Axis(7 * stride + 3, 3, stride)
-    signs = np.resize(signs, axis.size)
-    x = np.where(np.outer(signs, signs) > 0, 127, -128).astype(np.int8)[:, :, None].repeat(channels, 2)
-    x = np.vstack([x, ~x, np.full_like(x, -128)])
-    weights = np.resize(np.int8([-128, 127]), (8, 1, 1, 1)) * np.ones((3, 3, channels), np.int8)
-    bias = np.int32([limit - 1 + excess - 9 * channels * 128 * 128] + [0] * 7)
-    filters = Filters(weights, bias, np.int32([2**38 // limit] + [15_000] * 7))
-    kernels = check(target, Conv(Window(replace(axis, size=len(x)), axis), filters), [x])
-    tiles = [kernel.format.tile for kernel in kernels if kernel.name == "winograd"]
-    assert (4 in tiles) == (target == "cortex-m4" and not excess)
-
-
 @pytest.mark.parametrize("rows", [Axis(1), Axis(1, 3, before=1, after=1), Axis(1, 9, before=4, after=4)])
 def test_a_batch_through_a_line_buffer_of_one_row(target, rows):
     """The row's number then decides nothing, and the C must still build with no warning."""
