@@ -10,6 +10,7 @@ import nncc
 from nncc_runtime.ops import Loop, Routing
 from support.capsules import FEEDBACK, SQUARE, SQUASH, capsule_net
 from support.checks import assert_close, labels, run_onnxruntime, samples_for
+from support.nets import Net
 
 EXPORTED = sorted((Path(__file__).parents[1] / "exported" / "capsules").glob("*.onnx"))
 RATIO = "d# = Add(q#, one) g# = Div(q#, d#) h# = Mul(g#, s#) "
@@ -117,3 +118,10 @@ def test_a_loop_that_is_a_near_miss_stays_a_loop():
 def test_routing_by_attention_is_left_alone(case):
     with pytest.raises(nncc.NnccError, match="no dynamic routing"):
         nncc.compile(case / "model.onnx", routing="approximate")
+
+
+def test_a_squash_formula_over_norms_of_two_lengths_is_none():
+    net = Net()
+    x = net.input([3, 5])
+    rows, columns = (net.ReduceSum(net.Mul(x, x), np.array([axis])) for axis in (1, 0))
+    assert iterations_found(net.model(net.Div(net.Mul(x, net.Div(rows, net.Add(rows, 1.0))), net.Sqrt(columns)))) == []

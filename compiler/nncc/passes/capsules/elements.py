@@ -57,7 +57,9 @@ class Elements:
 
     def same(self, other: "Elements") -> bool:
         """After broadcasting."""
-        return self.tensor is other.tensor and bool((self.positions == other.positions).all())
+        sizes = zip(self.positions.shape[::-1], other.positions.shape[::-1])
+        comparable = self.tensor is other.tensor and all(a == b or 1 in (a, b) for a, b in sizes)
+        return comparable and bool((self.positions == other.positions).all())
 
     def operands(self, function: str) -> "list[Elements] | None":
         """If a map made them by applying only that function."""
