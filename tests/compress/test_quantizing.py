@@ -159,3 +159,13 @@ def test_a_branch_that_no_sample_takes_stays_float():
     assert "Gemm1" in compiled.report["compression"]["float_layers"]
     samples = {"x0": draws(model, 2)["x0"] * np.float32([1, 1000])[:, None, None]}
     assert error(run_onnxruntime(compiled.model, samples), compiled.run(samples)) < 0.01
+
+
+@pytest.mark.parametrize("hidden", [-100.0, -1e9, -np.inf])
+@pytest.mark.parametrize("form", ["Add", "Where"])
+def test_a_mask_before_a_softmax_does_not_swamp_the_logits(form, hidden):
+    net, shown = Net(), np.array([True, True, False, True])
+    x = dense(net, net.input([2, 5]), 5, 4)
+    masked = net.Add(x, np.float32(np.where(shown, 0, hidden))) if form == "Add" else net.Where(shown, x, hidden)
+    model = net.model(dense(net, net.Softmax(masked), 4, 3))
+    assert loss(quantized(model), model) < 0.02

@@ -16,6 +16,8 @@ CHUNK_ELEMENTS = 1 << 20
 """How many intermediate values are computed at a time."""
 MOST_BYTES = 1 << 28
 """For the tensors of one batch."""
+LARGEST_FITTED = 1e14
+"""Refitting adds up millions of squares of a layer's inputs in float32."""
 
 Watch = Callable[[Tensor, Array], None]
 """Is shown each tensor's values as they are written: in a loop's body, on each trip."""
@@ -93,7 +95,7 @@ def layer_inputs(graph: Graph, batches: Sequence[Batch], title: str) -> Iterator
             for layer, x in found[0].items():
                 # Pruning can send samples down another branch, and they then no longer pair up.
                 inputs = [seen[layer] if len(seen.get(layer, ())) == len(x) else x for seen in found]
-                check_finite(layer, *(bound for x in inputs for bound in (x.min(), x.max())))
+                check_finite(layer, *(bound for x in inputs for bound in (x.min(), x.max())), most=LARGEST_FITTED)
                 yield layer, inputs
                 advance()
             for batch in batches[1:]:
@@ -116,10 +118,11 @@ def _convolution_inputs(batch: Batch, node: Node) -> dict[Node, Array]:
     return {layer: view_of(x, joined[x.tensor]) for layer in layers if (x := layer.inputs[0]).tensor in joined}
 
 
-def check_finite(node: Node, *values: float) -> None:
-    if not np.isfinite(values).all():
+def check_finite(node: Node, *values: float, most: float = np.inf) -> None:
+    if not (np.abs(values) < most).all():
+        names = ", ".join(map(repr, node.origins))
         raise NnccError(
-            f"--calibration: the samples bring a NaN or an infinity to {', '.join(map(repr, node.origins))}. "
+            f"--calibration: the samples bring a huge value, a NaN or an infinity to {names}. "
             "Check that they are scaled as the model expects."
         )
 

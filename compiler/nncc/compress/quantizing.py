@@ -56,7 +56,7 @@ class _Quantizer:
         self.joins: dict[Tensor, Join] = {}
         layers = [node for node in float_layers(graph.nodes, existing) if node.output in spreads]
         inputs = [x.view.tensor for x in graph.inputs if ports == "int8" and x.view.dtype == FLOAT32]
-        self.roles = Roles(graph, layers, {*self.grids, *inputs}, ports == "int8")
+        self.roles = Roles(graph, layers, {*self.grids, *inputs}, spreads, ports == "int8")
 
     def run(self) -> tuple[Ports, Ports]:
         graph, roles = self.graph, self.roles

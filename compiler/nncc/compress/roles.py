@@ -1,6 +1,6 @@
 """Chooses, from a graph's structure alone, which tensors become integers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -9,6 +9,10 @@ from nncc_runtime.ops import Assemble, Conv, Gather, Map, Pool, Routing, Softmax
 from nncc_runtime.types import FLOAT32
 
 from ..ir import Graph, Node, Tensor
+from .ranges import Spread
+
+MASK_DEPTH = 64
+"""Logits are taken to be masked if the least lies this far below zero, and four times the greatest further."""
 
 
 class Roles:
@@ -18,7 +22,12 @@ class Roles:
     """
 
     def __init__(
-        self, graph: Graph, layers: Collection[Node], given: Collection[Tensor], integer_results: bool
+        self,
+        graph: Graph,
+        layers: Collection[Node],
+        given: Collection[Tensor],
+        spreads: Mapping[Tensor, Spread],
+        integer_results: bool,
     ) -> None:
         """`layers` are the convolutions to quantise, and `given` the tensors that are int8 already."""
         self.readers = graph.readers()
@@ -46,13 +55,14 @@ class Roles:
         operands -= {node.output for node in self.joins}
         self.nodes = {*layers, *self.joins, *routings}
         """Those that read int8."""
-        self.narrow = operands | {node.output for node in layers} - self.sums
+        self.narrow = operands | {node.output for node in layers if self._suits_int8(node.output, spreads)} - self.sums
         """The tensors that have an int8 form."""
 
         available = {*self.narrow, *given, *(tensor for tensor, is_wide in self.states.items() if not is_wide)}
         carriers = []
         for node in graph.nodes:
-            if _has_integer_form(node) and all(x.tensor in available or x.data is not None for x in node.inputs):
+            reads_int8 = all(x.tensor in available or x.data is not None for x in node.inputs)
+            if _has_integer_form(node) and reads_int8 and self._suits_int8(node.output, spreads):
                 available.add(node.output)
                 carriers.append(node)
         needed = operands | {x.next.tensor for x in graph.states if self.states.get(x.current) is False}
@@ -66,6 +76,12 @@ class Roles:
     def only_reader(self, tensor: Tensor) -> Node | None:
         readers = self.readers[tensor]
         return readers[0] if len(readers) == 1 and tensor not in self.results else None
+
+    def _suits_int8(self, tensor: Tensor, spreads: Mapping[Tensor, Spread]) -> bool:
+        """Masked logits do not: a grid that reached the mask's -1e9 would leave no steps for the others."""
+        if not (spread := spreads.get(tensor)) or not any(isinstance(x.op, Softmax) for x in self.readers[tensor]):
+            return True
+        return -spread.low < MASK_DEPTH + 4 * spread.high
 
     def _feeds_gates(self, layer: Node) -> bool:
         """A sigmoid or a tanh tells small values apart, while its argument's range is wide."""
