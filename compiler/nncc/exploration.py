@@ -23,6 +23,7 @@ from .api import Model, compile, find_target
 from .backends.plots import Dot, scatter_plots
 from .errors import NnccError
 
+PLOT_AXIS = "On-chip memory, KiB"
 FIGURES = ("cycles", "energy_pj", "pe_utilisation", "multiplies", "external_read_bytes", "external_write_bytes")
 
 
@@ -63,7 +64,7 @@ class Exploration:
             ]
 
         plots = {"Cycles per inference": dots("cycles", 1), "Energy per inference, µJ": dots("energy_pj", 1e6)}
-        return scatter_plots("On-chip memory, KiB", plots)
+        return scatter_plots(PLOT_AXIS, plots)
 
 
 def with_hardware(target: Target, changes: Mapping[str, Any]) -> Target:

@@ -1,6 +1,7 @@
 """Data files, and the samples in them as a model takes them."""
 
 import math
+import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -75,6 +76,21 @@ def _read_csv(path: Path, specs: Sequence[Spec]) -> dict[str, Array]:
             "Write steps with no decimal point, or save real values as .npy."
         )
     return {spec.name: values.reshape(-1, *spec.type.shape)} | ({} if labels is None else {"y": labels})
+
+
+def check_destination(option: str, path: Path | None, suffix: str, *in_use: Path | None) -> None:
+    """A result may replace an earlier file of its kind, but none of another kind, and none that the command uses."""
+    if not path:
+        return
+    try:
+        exists = path.is_file()
+        for other in filter(None, in_use):
+            if path.samefile(other) if exists and other.exists() else os.path.realpath(path) == os.path.realpath(other):
+                raise DataError(f"{option} would replace {other}, which this command also uses. Choose another name.")
+        if exists and path.suffix.lower() != suffix and path.stat().st_size:
+            raise DataError(f"{option} would replace {path}, which is no {suffix} file. Choose another name.")
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error.strerror}.") from error
 
 
 def write_samples(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import formats, records, subprogram  # noqa: F401  (loading needs their classes)
-from .data import DataError, as_samples, by_name, read_samples, write_samples
+from .data import DataError, as_samples, by_name, check_destination, read_samples, write_samples
 from .machine import Machine
 from .npu.commands import Fault
 from .npu.system import System
@@ -45,7 +45,8 @@ class Reference:
         single = all(arrays[spec.name].shape == spec.type.shape for spec in self.inputs)
         return {name: y[0, ...] for name, y in outputs.items()} if single else outputs
 
-    def main(self) -> None:
+    def main(self, *own_files: Path) -> None:
+        """No result may replace `own_files`."""
         parser = argparse.ArgumentParser(description="Runs the compiled model with NumPy.")
         parser.add_argument("inputs", type=Path, help="a data file, with a leading axis of samples")
         parser.add_argument("-o", "--output", type=Path, help="an .npz file to write; without it, outputs are printed")
@@ -53,6 +54,11 @@ class Reference:
             parser.add_argument("--counters", type=Path, help="a .json file for the accelerator's means per inference")
         arguments = parser.parse_args()
         try:
+            check_destination("-o", arguments.output, ".npz", arguments.inputs, *own_files)
+            if self.program.hardware:
+                check_destination(
+                    "--counters", arguments.counters, ".json", arguments.inputs, arguments.output, *own_files
+                )
             outputs = self.machine.run_samples(read_samples(arguments.inputs, self.inputs))
             if arguments.output:
                 write_samples(arguments.output, outputs)

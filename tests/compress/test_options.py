@@ -104,6 +104,12 @@ def test_the_given_model_is_never_overwritten(tmp_path):
     for given, saved in (("model", "model"), ("link", "model"), ("model", "link")):
         paths = tmp_path / f"{given}.onnx", "--save-onnx", tmp_path / f"{saved}.onnx", "-o", tmp_path / "out"
         result = nncc_command("compile", *paths, "--prune", "0.5")
-        assert (result.exit_code, "is the model being compiled" in result.stderr) == (1, True)
+        assert (result.exit_code, "which this command also uses" in result.stderr) == (1, True)
     assert model.read_bytes() == before
     assert sorted(path.name for path in tmp_path.iterdir()) == ["link.onnx", "model.onnx"]
+
+
+def test_samples_whose_squares_overflow_are_refused_for_pruning():
+    model = small_cnn()
+    with pytest.raises(nncc.NnccError, match="huge value"):
+        nncc.compile(model, prune=0.5, calibration=draws(model)["x0"] * np.float32(1e19))

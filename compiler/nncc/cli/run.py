@@ -49,7 +49,7 @@ def run_command(
     """
     import numpy as np
 
-    from nncc_runtime.data import DataError, random_samples, read_samples, write_samples
+    from nncc_runtime.data import DataError, check_destination, random_samples, read_samples, write_samples
 
     from .. import runners
     from ..runners.folder import CompiledFolder
@@ -61,6 +61,9 @@ def run_command(
         )
     specs = model.inputs
     try:
+        check_destination("-o", output, ".npz", inputs, *model.files)
+        check_destination("--counters", counters, ".json", inputs, output, *model.files)
+        check_destination("--trace", trace, ".json", inputs, output, counters, *model.files)
         samples = read_samples(inputs, specs) if inputs else random_samples(specs)
         with progress.stage(f"Running on the {on}"):
             run = getattr(runners, f"run_on_{on}")(folder, samples)

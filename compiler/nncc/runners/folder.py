@@ -33,6 +33,8 @@ class CompiledFolder:
     arena_bytes: int
     estimated_cycles: int
     hardware: Hardware | None
+    files: tuple[Path, ...]
+    """All that nncc wrote."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -56,6 +58,7 @@ class CompiledFolder:
                 arena_bytes=report["arena_bytes"],
                 estimated_cycles=report["cycles"],
                 hardware=Hardware(**report["hardware"]) if report.get("hardware") else None,
+                files=tuple(path / name for name in report.get("files", ())),
             )
         except OSError as error:
             raise NnccError(f"Cannot read {report_path}: {error.strerror}. {advice}") from error

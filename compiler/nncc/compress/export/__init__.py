@@ -7,6 +7,8 @@ from tempfile import TemporaryDirectory
 import onnx
 from onnx import helper
 
+from nncc_runtime.data import DataError, check_destination
+
 from ...errors import NnccError
 from ...ir import Graph, View
 from ...ir.history import History
@@ -41,12 +43,13 @@ def export(graph: Graph, feedback: Mapping[str, str]) -> onnx.ModelProto:
 def write_model(path: Path, model: onnx.ModelProto, source: Path | None) -> None:
     """All of it or none of it, and never over the model that it was made from."""
     try:
-        if source and path.exists() and source.exists() and path.samefile(source):
-            raise NnccError(f"--save-onnx: {path} is the model being compiled. Choose another name.")
+        check_destination("--save-onnx", path, ".onnx", source)
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".nncc-", dir=path.parent) as staging:
             staged = Path(staging, "model.onnx")
             staged.write_bytes(model.SerializeToString(deterministic=True))
             staged.replace(path)
+    except DataError as error:
+        raise NnccError(str(error)) from error
     except OSError as error:
         raise NnccError(f"--save-onnx: cannot write {path}: {error.strerror}. Choose another place.") from error
