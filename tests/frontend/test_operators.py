@@ -91,6 +91,36 @@ def test_resize(data, mode, transformation, rounding):
     )
 
 
+@pytest.mark.parametrize("transformation", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+def test_the_nearest_input_is_onnxruntimes_where_the_scale_is_inexact(transformation, rounding):
+    net = Net()
+    x = net.input([1, 1, 19, 14])
+    targets = [[np.float32([1, 1, scale, scale])] for scale in (0.3, 0.7, 1.1, 1.2, 2.4)]
+    targets += [["", np.int64([1, 1, size, size])] for size in (4, 18, 34, 46)]
+    sampling = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
+    agrees(net, *(net.Resize(x, "", *target, **sampling) for target in targets))
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("auto_pad", ["VALID", "SAME_UPPER", "SAME_LOWER"])
+def test_a_pool_with_auto_pad_rounds_up(op, auto_pad):
+    net = Net()
+    window = {"kernel_shape": [3, 2], "strides": [2, 2], "auto_pad": auto_pad, "ceil_mode": 1}
+    agrees(net, getattr(net, op)(net.input([1, 2, 6, 7]), **window))
+
+
+@pytest.mark.parametrize("columns", [1, 2, 5])
+def test_a_batch_of_quantised_matrices_has_scales_for_each(columns):
+    net = Net()
+    weights = net.rng.integers(-9, 9, (2, 3, columns), np.int8)
+    scales = np.float32(2.0 ** -np.arange(2 * columns)).reshape(2, 1, columns)
+    zeros = net.rng.integers(-3, 3, scales.shape, np.int8)
+    x = net.input([2, 4, 3], np.int8)
+    model = net.model(net.QLinearMatMul(x, 0.1, np.int8(2), weights, scales, zeros, 0.7, np.int8(-1)))
+    check(nncc.compile(model), model)
+
+
 @given(st.data(), st.integers(1, 3))
 def test_einsum(data, count):
     sizes = dict(zip("abcd", integers(data, 1, 4, 4)))

@@ -37,8 +37,7 @@ def _pool_axes(
         reach = (outputs - 1) * axis.stride + axis.extent
         return replace(axis, after=max(0, reach - axis.before - axis.size))
 
-    rounds = ceil_mode and window.get("auto_pad", "NOTSET") in ("NOTSET", "")
-    axes = [rounded_up(axis) if rounds else axis for axis in declared]
+    axes = [rounded_up(axis) if ceil_mode else axis for axis in declared]
     require(min(axis.outputs for axis in axes) > 0, "the kernel is larger than the padded input")
     check_tensor_size(TensorType(x.dtype, (*x.shape[:2], *(axis.outputs for axis in axes))))
     return declared, axes

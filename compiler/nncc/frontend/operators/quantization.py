@@ -122,6 +122,9 @@ def _along(b: Builder, parameter: View, x: View, axis: int, block: int) -> View:
     axis = axis_of(axis, x.rank)
     front, size, back = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     complaint = f"a scale or zero point of shape {list(parameter.shape)} does not fit axis {axis} of {x.type}"
+    if block <= 0 and parameter.rank == x.rank:
+        require(all(given in (1, whole) for given, whole in zip(parameter.shape, x.shape)), complaint)
+        return parameter
     if block <= 0:
         require(parameter.layout.size == size, complaint)
         return b.reshape(parameter, (size, *[1] * len(back)))

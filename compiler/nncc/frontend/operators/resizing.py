@@ -9,7 +9,7 @@ import numpy as np
 
 from nncc_runtime.expr import apply, where
 from nncc_runtime.ops.base import require
-from nncc_runtime.types import FLOAT32, FLOAT64, Array, TensorType
+from nncc_runtime.types import FLOAT32, FLOAT64, Array, DType, TensorType
 
 from ...ir import Builder, View
 from ...ir.builder import check_tensor_size
@@ -18,9 +18,11 @@ from ..context import Context
 from ..registry import operator
 from .indexing import take
 
+_TIE = 1e-6
+"""How near to a half counts as one."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -36,9 +38,9 @@ class _Stretch:
     scale: float
     crop: Sequence[float]
 
-    def sources(self, transformation: str) -> Array:
+    def sources(self, transformation: str, dtype: DType) -> Array:
         """Where in the input each output lies."""
-        i = np.arange(self.resized, dtype=FLOAT64)
+        i = np.arange(self.resized, dtype=dtype)
         centred = (i + 0.5) / self.scale - 0.5
         spread = i * (self.size - 1) / max(self.resized - 1, 1)
         start, end = self.crop
@@ -53,7 +55,7 @@ class _Stretch:
             + (end - start) * (spread if self.resized > 1 else i + (self.size - 1) / 2),
         }
         one_of(transformation, choices, "coordinate transformation")
-        return np.asarray(choices[transformation])
+        return np.asarray(choices[transformation], FLOAT64)
 
 
 def cubic_weight(distance: Array, a: float) -> Array:
@@ -135,7 +137,9 @@ def _resample(
         require(min(stretch.size, stretch.resized) > 0, "its sizes must be positive")
         shape[stretch.axis] = stretch.resized
     check_tensor_size(TensorType(FLOAT64, tuple(shape)))
-    moves = [(stretch, stretch.sources(coordinate_transformation_mode)) for stretch in stretches]
+    # Runtimes pick the nearest input in float32, where 6 / 1.2 is 5. Wider arithmetic would give a little less.
+    precision = FLOAT32 if mode == "nearest" else FLOAT64
+    moves = [(stretch, stretch.sources(coordinate_transformation_mode, precision)) for stretch in stretches]
     moves = [(s, sources) for s, sources in moves if not np.array_equal(sources, np.arange(s.size))]
 
     if mode == "nearest":
