@@ -169,3 +169,26 @@ def test_a_mask_before_a_softmax_does_not_swamp_the_logits(form, hidden):
     masked = net.Add(x, np.float32(np.where(shown, 0, hidden))) if form == "Add" else net.Where(shown, x, hidden)
     model = net.model(dense(net, net.Softmax(masked), 4, 3))
     assert loss(quantized(model), model) < 0.02
+
+
+MASK = np.float32([0, 0, -1e9, 0])
+HUGE_OPERANDS = {
+    "sigmoid": lambda net, x: net.Sigmoid(net.Add(x, MASK)),
+    "log_softmax": lambda net, x: net.Exp(net.LogSoftmax(net.Add(x, MASK))),
+    "gate": lambda net, x: net.Relu(net.Add(net.Mul(x, net.Sigmoid(x)), MASK)),
+    "clip": lambda net, x: net.Clip(net.Mul(x, net.Tanh(x)), -1e9, 1e9),
+}
+
+
+@pytest.mark.parametrize("form", HUGE_OPERANDS)
+def test_a_huge_operand_does_not_swamp_an_activation(form):
+    net = Net()
+    model = net.model(dense(net, HUGE_OPERANDS[form](net, dense(net, net.input([2, 5]), 5, 4)), 4, 3))
+    assert loss(quantized(model), model) < 0.04
+
+
+def test_a_mask_before_a_pool_does_not_swamp_the_map():
+    net = Net()
+    masked = net.Add(conv(net, net.input([1, 2, 4, 4]), 2, 4), MASK)
+    model = net.model(conv(net, net.MaxPool(masked, kernel_shape=[2, 2]), 4, 3))
+    assert loss(quantized(model), model) < 0.04

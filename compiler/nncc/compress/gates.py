@@ -27,6 +27,8 @@ from ..passes.rewriting import Rewriter, rewriting
 MOST_OPERATIONS = 48
 LARGEST = 2.0**30
 """No value has more steps, so that two of them can be added."""
+MOST_BLUR = 1 / 255
+"""As a share of the range that a value is then clamped to."""
 
 _SIGMOID = np.rint(2**15 / (1 + np.exp(-np.arange(-128, 129) / 16))).astype(np.int64)
 _TABLE = tuple(np.roll(_SIGMOID[:-1] << 16 | np.diff(_SIGMOID), -128).tolist())
@@ -43,10 +45,16 @@ class Fixed:
     """One number, or one for each element."""
     most: float
     """No magnitude of `steps` is greater."""
+    blur: float = 0
+    """How many steps it may be off, from rounding operands to a common unit."""
 
     @property
     def bound(self) -> float:
         return self.most * float(np.abs(self.unit).max())
+
+    @property
+    def error(self) -> float:
+        return self.blur * float(np.abs(self.unit).max())
 
     @property
     def plain_unit(self) -> float | None:
@@ -142,7 +150,7 @@ class _Converter:
                 return replace(x, unit=np.asarray(-x.unit))
             case "add" | "sub", [a, b]:
                 steps, unit = self._aligned(a, b)
-                return Fixed(apply(function, *steps), np.array(unit), (a.bound + b.bound) / unit + 2)
+                return Fixed(apply(function, *steps), np.array(unit), (a.bound + b.bound) / unit + 2, _blur(a, b, unit))
             case "max" | "min", [a, b]:
                 return self._either(partial(apply, function), a, b)
             case "mul", [a, b]:
@@ -162,7 +170,7 @@ class _Converter:
 
     def _either(self, choose: Callable[[Expr, Expr], Expr], a: Fixed, b: Fixed) -> Fixed:
         steps, unit = self._aligned(a, b)
-        return Fixed(choose(*steps), np.array(unit), max(a.bound, b.bound) / unit + 1)
+        return Fixed(choose(*steps), np.array(unit), max(a.bound, b.bound) / unit + 1, _blur(a, b, unit))
 
     def _aligned(self, a: Fixed, b: Fixed) -> tuple[tuple[Expr, Expr], float]:
         """In one unit. That of an operand saves a multiplication, if it is fine enough and their sum fits."""
@@ -172,6 +180,9 @@ class _Converter:
         return (self.rescaled(a, unit), self.rescaled(b, unit)), unit
 
     def saturated(self, x: Fixed, unit: float, low: float, high: float, rounds: bool) -> Expr:
+        # A huge operand, such as a mask's -1e9, leaves the other one too few steps.
+        if x.error > MOST_BLUR * (high - low) * unit:
+            raise NoFixedPointError
         if x.bound / unit >= LARGEST and (own := x.plain_unit):
             most = min(x.most, math.ceil(max(-low, high) * unit / own) + 1)
             x = Fixed(self.rescaled(x, own).clamp(-most, most), x.unit, most)
@@ -200,12 +211,17 @@ class _Converter:
         return self.operands.constant(np.asarray(np.rint(values), INT32))
 
 
+def _blur(a: Fixed, b: Fixed, unit: float) -> float:
+    return (a.error + b.error) / unit + 0.5
+
+
 def _product(a: Fixed, b: Fixed) -> Fixed:
+    blur = a.blur * b.most + b.blur * a.most
     unit, most = np.asarray(a.unit * b.unit), a.most * b.most
     if a.steps is None or b.steps is None:
-        return Fixed(a.steps or b.steps, unit, most)
+        return Fixed(a.steps or b.steps, unit, most, blur)
     if most < 2 * LARGEST:
-        return Fixed(a.steps * b.steps, unit, most)
+        return Fixed(a.steps * b.steps, unit, most, blur)
     bits = math.ceil(math.log2(most / LARGEST))
     steps = ((a.steps.cast(INT64) * b.steps.cast(INT64)) >> bits).cast(INT32)
-    return Fixed(steps, np.asarray(unit * 2.0**bits), most / 2**bits + 1)
+    return Fixed(steps, np.asarray(unit * 2.0**bits), most / 2**bits + 1, blur / 2**bits)

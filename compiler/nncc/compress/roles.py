@@ -11,8 +11,8 @@ from nncc_runtime.types import FLOAT32
 from ..ir import Graph, Node, Tensor
 from .ranges import Spread
 
-MASK_DEPTH = 64
-"""Logits are taken to be masked if the least lies this far below zero, and four times the greatest further."""
+MASKED_LOGITS, MASKED_OTHERS = (64, 4), (1000, 255)
+"""A tensor holds a mask if its least value is below zero by the first number plus the second times its greatest."""
 
 
 class Roles:
@@ -78,10 +78,12 @@ class Roles:
         return readers[0] if len(readers) == 1 and tensor not in self.results else None
 
     def _suits_int8(self, tensor: Tensor, spreads: Mapping[Tensor, Spread]) -> bool:
-        """Masked logits do not: a grid that reached the mask's -1e9 would leave no steps for the others."""
-        if not (spread := spreads.get(tensor)) or not any(isinstance(x.op, Softmax) for x in self.readers[tensor]):
+        """A masked tensor does not: a grid that reached the mask's -1e9 would leave no steps for the others."""
+        if not (spread := spreads.get(tensor)):
             return True
-        return -spread.low < MASK_DEPTH + 4 * spread.high
+        is_logits = any(isinstance(reader.op, Softmax) for reader in self.readers[tensor])
+        depth, ratio = MASKED_LOGITS if is_logits else MASKED_OTHERS
+        return -spread.low < depth + ratio * spread.high
 
     def _feeds_gates(self, layer: Node) -> bool:
         """A sigmoid or a tanh tells small values apart, while its argument's range is wide."""
