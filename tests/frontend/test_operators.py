@@ -91,13 +91,13 @@ def test_resize(data, mode, transformation, rounding):
     )
 
 
-@pytest.mark.parametrize("transformation", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("transformation", ["half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn"])
 @pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
 def test_the_nearest_input_is_onnxruntimes_where_the_scale_is_inexact(transformation, rounding):
     net = Net()
-    x = net.input([1, 1, 19, 14])
+    x = net.input([1, 2, 19, 14])
     targets = [[np.float32([1, 1, scale, scale])] for scale in (0.3, 0.7, 1.1, 1.2, 2.4)]
-    targets += [["", np.int64([1, 1, size, size])] for size in (4, 18, 34, 46)]
+    targets += [["", np.int64([1, 2, size, size])] for size in (4, 18, 34, 46)]
     sampling = {"coordinate_transformation_mode": transformation, "nearest_mode": rounding}
     agrees(net, *(net.Resize(x, "", *target, **sampling) for target in targets))
 
@@ -179,6 +179,12 @@ def test_constant_indices(data, axis):
         net.Slice(x, *bounds),
         padded,
     )
+
+
+def test_the_c_gathers_along_an_axis_that_only_repeats():
+    net = Net()
+    model = net.model(net.Gather(net.Expand(net.input([1, 3]), [4, 3]), net.input([2], np.int64)))
+    check(nncc.compile(model), model, {"x0": net.normal(1, 1, 3), "x1": np.int64([[3, -4]])})
 
 
 @pytest.mark.parametrize("op", ["Gather", "GatherND", "ScatterND"])

@@ -22,17 +22,18 @@ class _Indexed:
     def __init__(self, axis: int, target: Operand, indices: Operand, other: Operand) -> None:
         self.indices, self.size = indices, target.layout.shape[axis]
         strides = target.layout.strides
+        self.step = strides[axis] if self.size > 1 else 0
         across = Layout(indices.layout.shape, (*strides[:axis], 0, *strides[axis + 1 :]))
         layouts = [across, other.layout, indices.layout]
         split = max((i + 1 for i, stride in enumerate(indices.layout.strides) if stride), default=0)
         self.outer, self.inner = Nest.over(layouts, slice(split), "i"), Nest.over(layouts, slice(split, None), "k")
         at = [[(index, 1) for index in pair if index != "0"] for pair in zip(self.outer.indices, self.inner.indices)]
-        self.target = f"{target.name}[{linear(*at[0], ('index', strides[axis]))}]"
+        self.target = f"{target.name}[{linear(*at[0], ('index', self.step))}]"
         self.other = f"{other.name}[{linear(*at[1])}]"
 
     def around(self, unit: Unit, body: str) -> str:
         wide = "int32_t" if self.indices.dtype.itemsize < 4 or self.indices.dtype == "int32" else "int64_t"
-        index = f"const int32_t index = (int32_t)(given < 0 ? given + {self.size} : given);" if self.size > 1 else ""
+        index = f"const int32_t index = (int32_t)(given < 0 ? given + {self.size} : given);" if self.step else ""
         return self.outer.around(f"""
             const {wide} given = {self.indices.name}[{self.outer.indices[2]}];
             if (given < -{self.size} || given >= {self.size}) return {unit.macro("ERROR_INDEX")};

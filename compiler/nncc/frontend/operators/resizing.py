@@ -50,7 +50,7 @@ class _Stretch:
             "pytorch_half_pixel": centred * (self.resized > 1),
             "align_corners": spread,
             "asymmetric": i / self.scale,
-            "tf_half_pixel_for_nn": (i + 0.5) / self.scale,
+            "tf_half_pixel_for_nn": i if self.scale == 1 else (i + 0.5) / self.scale,
             "tf_crop_and_resize": start * (self.size - 1)
             + (end - start) * (spread if self.resized > 1 else i + (self.size - 1) / 2),
         }
