@@ -216,7 +216,7 @@ class Inner:
 
     def stage(self, unit: Unit) -> str:
         """C that copies `inside` pixels, starting at `from`, to kernel row `ky` of the columns starting at `to`."""
-        return render("portable", "stage", inner=self, walk=self.walk)
+        return render("portable", "stage", inner=self, walk=self.walk, unit=unit)
 
     def stage_cycles(self, columns: int) -> float:
         costs = self.target.costs

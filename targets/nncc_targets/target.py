@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nncc_runtime.npu import Hardware
+from nncc_runtime.types import round_up
 
 from .kernel import Kernel, Site
 from .settings import SettingError, build, merged
@@ -70,6 +71,11 @@ class Target:
     def host(self) -> "Target":
         """The core alone. A kernel in C is made only of others in C."""
         return replace(self, hardware=None)
+
+    @property
+    def run_frame_bytes(self) -> int:
+        """Of a function that only calls layers: it saves registers, and has next to nothing to spill."""
+        return round_up(self.frame_bytes // 3, 8)
 
     def tile_registers(self, is_integer: bool) -> int:
         """How many values a tile of C may keep. With no floating-point unit, floats get the least that tiles need."""

@@ -131,7 +131,7 @@ def run_every_kernel(
     for window in windows:
         assert_close({"y": machine.window(window)}, {"y": op.evaluate(*inputs)[0]})
 
-    stack = target.frame_bytes + max(kernel.stack_bytes for kernel in chosen)
+    stack = target.run_frame_bytes + max(kernel.stack_bytes for kernel in chosen)
     run = run_plan(Plan(program, chosen, 0, stack, 0), target, samples, **build)
     assert_close(run.outputs, reference)
     assert not run.profile or run.profile.stack_bytes <= stack

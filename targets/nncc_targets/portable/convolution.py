@@ -149,3 +149,7 @@ class DepthwiseTile(CTile):
 
     def code_bytes(self) -> int:
         return 256 + self.granule * 40 + (self.granule * 10 + 12) * (self.taps if self.is_unrolled else 1)
+
+    def stack_bytes(self) -> int:
+        """Compilers may load all of an unrolled tile's weights first, and spill those that no register holds."""
+        return self.target.frame_bytes + 4 * max(0, self.taps - self.target.registers // 2) * self.is_unrolled

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nncc_runtime.expr import Expr
+from nncc_runtime.expr import Expr, Literal
 from nncc_runtime.layout import coalesce
 from nncc_runtime.ops import Map, QuantizedAdd
 
@@ -53,9 +53,16 @@ class _MapLoop:
         cycles = size * each + self.site.calls * costs.call + size / self.run * 2 * costs.loop
         copies = unroll + 1 if self.length % unroll else unroll
         code = 64 + copies * (scalars.code_bytes(self.expr) + 4)
-        stack = self.target.frame_bytes + 4 * unroll * len(list(self.expr.walk()))
+        stack = self.target.frame_bytes + self._spilled_bytes(unroll)
         kernel = Kernel("map", lambda unit: self._emit(unit, unroll), int(cycles), code, stack)
         return scalars.calling(kernel, self.expr)
+
+    def _spilled_bytes(self, unroll: int) -> int:
+        """A loop keeps its constants, and each element's operands. The longer it is, the more else is spilled."""
+        steps = list(self.expr.walk())
+        constants = len({step for step in steps if isinstance(step, Literal)})
+        words = constants + unroll * len(self.operands) + len(steps) // 4
+        return max(4, *(step.dtype.itemsize for step in steps)) * max(0, words - self.target.registers)
 
     def _emit(self, unit: Unit, unroll: int) -> str:
         if self.is_flat:
