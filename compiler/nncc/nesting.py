@@ -14,9 +14,10 @@ from nncc_targets.portable.control import CompiledBody
 from .backends.c_steps import write_steps
 from .backends.npu import Linker, plan_in_feature_buffer, with_matrices_in_routing, with_offloadable_layers
 from .errors import NnccError
-from .ir import Graph, Node
+from .ir import Graph, Node, Tally
 from .options import Goal, Options
 from .planner import Plan, plan
+from .planner.goals import interpreter_flash, within_reach
 
 _SPARING: tuple[Goal, ...] = ("flash", "ram")
 
@@ -33,10 +34,24 @@ def plan_nested(graph: Graph, target: Target, options: Options) -> Plan:
 
 
 def _plan_whole(graph: Graph, target: Target, options: Options, goal: Goal) -> Plan:
+    """A balanced body is held to its own share of flash, unless the whole model has room for a faster one."""
+    thrifty = _plan_linked(graph, target, options, goal)
+    if goal != "balanced" or not any(node.bodies for node in graph.nodes):
+        return thrifty
+    try:
+        generous = _plan_linked(graph, target, options, goal, graph.tally)
+    except NnccError:
+        return thrifty
+    flash = within_reach(interpreter_flash(graph), thrifty.flash_bytes) if options.flash is None else options.flash
+    return generous if generous.flash_bytes <= flash and generous.cycles < thrifty.cycles else thrifty
+
+
+def _plan_linked(graph: Graph, target: Target, options: Options, goal: Goal, tally: Tally | None = None) -> Plan:
+    """With `tally`, each body may take the flash that a model of that size may."""
     if not target.hardware:
-        return _plan_nested(graph, target, options, goal, plan, None)
+        return _plan_nested(graph, target, options, goal, tally, plan, None)
     linker = Linker(target.hardware, options.external_ram)
-    return linker.finish(_plan_nested(graph, target, options, goal, plan_in_feature_buffer, linker))
+    return linker.finish(_plan_nested(graph, target, options, goal, tally, plan_in_feature_buffer, linker))
 
 
 def _plan_nested(
@@ -44,6 +59,7 @@ def _plan_nested(
     target: Target,
     options: Options,
     goal: Goal,
+    tally: Tally | None,
     planner: Callable[[Graph, Target, Options], Plan],
     linker: Linker | None,
 ) -> Plan:
@@ -54,7 +70,8 @@ def _plan_nested(
         if not isinstance(node.op, Control):
             return node
         repeated = replace(target, trips=target.trips * node.op.repeats)
-        planned = [_plan_nested(body, repeated, inside, goal, plan, linker) for body in node.bodies]
+        allowed = (replace(body, tally=tally or body.tally) for body in node.bodies)
+        planned = [_plan_nested(body, repeated, inside, goal, tally, plan, linker) for body in allowed]
         bodies = tuple(map(_compiled, planned))
         plans.update(zip(bodies, planned))
         return replace(node, op=replace(node.op, bodies=bodies))
@@ -79,7 +96,7 @@ def _compiled(body: Plan) -> CompiledBody:
     steps = Kernel(
         "body",
         partial(write_steps, plan=body, hooks=False),
-        cycles=sum(kernel.cycles for kernel in body.kernels),
+        cycles=body.cycles,
         code_bytes=body.flash_bytes - body.weight_bytes - sum(shared.values()),
         stack_bytes=body.stack_bytes,
         scratch_bytes=body.program.arena_bytes,

@@ -134,6 +134,14 @@ class State:
         return self.next != self.current.view
 
 
+@dataclass(frozen=True)
+class Tally:
+    """A model's own size, with all that is inside its loops and branches."""
+
+    layers: int
+    weight_bytes: int
+
+
 @dataclass(eq=False)
 class Graph:
     inputs: list[Terminal] = field(default_factory=list)
@@ -142,6 +150,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     """Each after those that it reads from."""
     history: History = field(default_factory=History)
+    tally: Tally | None = None
+    """None until the passes have taken it."""
 
     @property
     def arguments(self) -> list[Tensor]:

@@ -11,6 +11,7 @@ from .pools import separate_maximum
 from .rewriting import rewriting
 from .shuffles import fold_shuffle
 from .signed_bytes import read_signed, store_signed
+from .tally import record_tally
 
 _SIMPLIFY = (
     layouts.read_through_copies,
@@ -60,6 +61,7 @@ PASSES: dict[str, Callable[[Graph], None]] = {
         layouts.map_channels_last,
     ),
     "trim bodies again": trim_bodies,
+    "tally": record_tally,
     "dead channels": remove_dead_channels,
     "shuffles": rewriting(fold_shuffle),
     "fuse": rewriting(fusion.fuse_elementwise, fusion.fuse_pool),

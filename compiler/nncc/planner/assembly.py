@@ -1,18 +1,21 @@
 """Writes a placed schedule down as a program."""
 
+from dataclasses import replace
+
 from nncc.ir import Tensor, Terminal, View
 from nncc_runtime.formats import with_packed_filters
 from nncc_runtime.ops import Op, Wait
 from nncc_runtime.program import Layer, Place, Port, Program, Step
-from nncc_targets import Kernel, Target
+from nncc_targets import Kernel
 
 from .placement import Placement
 from .plan import Plan, site_of
-from .selection import flash_of, stack_of
+from .selection import Catalogue, flash_of, stack_of
 from .streams import WAIT
 
 
-def assemble(placement: Placement, target: Target) -> Plan:
+def assemble(placement: Placement, catalogue: Catalogue) -> Plan:
+    target = catalogue.target
     workload, choices = placement.workload, placement.choices
     constants: dict[Tensor, int] = {}
     numbers: dict[Tensor, int] = {}
@@ -41,7 +44,7 @@ def assemble(placement: Placement, target: Target) -> Plan:
             reads, writes = (tuple(place(view, index) for view in views) for views in (task.inputs, task.outputs))
             op, scratch = with_packed_filters(task.op, kernel.format), placement.scratch_address(index)
             layers.append(Layer(name(op), task.origins, op, reads, writes, scratch, kernel.scratch_bytes, band))
-            kernels.append(kernel)
+            kernels.append(catalogue.own(kernel, site_of(replace(layers[-1], op=task.op))))
         steps += [Step(len(layers)) if call == WAIT else Step(first + call[0], call[1]) for call in calls]
         if WAIT in calls:
             layers.append(Layer(name(Wait()), (), Wait(), (), ()))

@@ -1,9 +1,13 @@
 """What `--optimize`, `--ram`, `--flash` and `--external-ram` ask of the search."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from nncc.errors import NnccError
 from nncc.ir import Graph
 from nncc.options import Options
-from nncc_runtime.ops import Control, conv_of
+from nncc.passes.tally import tally_of
 from nncc_targets import Target
 
 from .assembly import assemble
@@ -19,8 +23,23 @@ from .workload import WORD, Workload
 KIB = 1024
 SLACKS = (0, 3, 7, 12, 20)
 """The limits that `--optimize ram` weighs, in percent above the least."""
+FLASH_PRECISION = 32
+"""One part in this many of flash is not worth a slower kernel, when the limit is missed in any case."""
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The search keeps nearly all that it makes, so looking for garbage in it would only double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def plan(graph: Graph, target: Target, options: Options, *, tiles: bool = True) -> Plan:
     """The best plan for the options' goal and budgets, checked. Raises `NnccError` if a budget cannot be met.
 
@@ -34,7 +53,7 @@ def plan(graph: Graph, target: Target, options: Options, *, tiles: bool = True) 
 
     flash = options.flash
     if flash is None:
-        flash = {"speed": UNLIMITED, "flash": 0}.get(options.optimize, _interpreter_flash(plain, catalogue))
+        flash = {"speed": UNLIMITED, "flash": 0}.get(options.optimize, interpreter_flash(graph))
     budget = ram = UNLIMITED if options.ram is None else options.ram
     rival = None
     if options.optimize == "ram":
@@ -44,6 +63,9 @@ def plan(graph: Graph, target: Target, options: Options, *, tiles: bool = True) 
         # The default is never worse than the baseline: not larger, and not slower.
         if search is not baseline and (rival := baseline.sketch(ram, flash)):
             ram = rival.ideal_ram
+
+    if options.flash is None and options.optimize != "flash" and (nearest := search.leanest_if_over(ram, flash)):
+        flash = within_reach(flash, nearest.flash)
 
     # A budget for flash comes before a mere wish for less RAM.
     for limits in dict.fromkeys([(ram, flash), (budget, flash), (budget, 0)]):
@@ -62,7 +84,7 @@ def plan(graph: Graph, target: Target, options: Options, *, tiles: bool = True) 
             f"--external-ram {options.external_ram} is too small: with --ram {options.ram}, "
             f"{needed} bytes spill. Raise either."
         )
-    result = assemble(draft.placement, target)
+    result = assemble(draft.placement, catalogue)
     check(result.program, tiles)
     return result
 
@@ -103,16 +125,11 @@ def _interpreter_ram(plain: Workload) -> int:
     return peak + peak // 10 + 3 * KIB // 2
 
 
-def _interpreter_flash(plain: Workload, catalogue: Catalogue) -> int:
-    constants = {x.tensor for task in plain.tasks for x in task.inputs}
-    total = 4 * KIB + sum(tensor.data.nbytes for tensor in constants if tensor.data is not None)
-    for task in plain.tasks:
-        total += KIB
-        if conv := conv_of(task.op):
-            filters = conv.filters
-            total += filters.weights.nbytes if filters.scale is None else filters.weights.size + filters.scale.nbytes
-            total -= filters.weights.size // 2 * filters.is_int4
-            total += sum(part.nbytes for part in (filters.bias, filters.multiplier, filters.shift) if part is not None)
-        elif isinstance(task.op, Control):  # Its bodies have been held to their own limits.
-            total += min(kernel.flash_bytes for kernel in catalogue.kernels(task))
-    return total
+def interpreter_flash(graph: Graph) -> int:
+    tally = graph.tally or tally_of(graph)
+    return tally.weight_bytes + 4 * KIB + tally.layers * KIB
+
+
+def within_reach(wish: int, least: int) -> int:
+    """Where no plan has as little flash as is wished, those that estimates cannot tell from the least are as near."""
+    return wish if least <= wish else least + max(KIB, least // FLASH_PRECISION)

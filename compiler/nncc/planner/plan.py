@@ -23,6 +23,10 @@ class Plan:
     """The plans inside each loop or branch, by its place among the layers."""
 
     @property
+    def cycles(self) -> int:
+        return sum(kernel.cycles for kernel in self.kernels)
+
+    @property
     def weight_bytes(self) -> int:
         return sum(kernel.weight_bytes for kernel in self.kernels) + sum(x.nbytes for x in self.program.constants)
 

@@ -62,7 +62,7 @@ class Scheduler(ABC):
             if whole and all(task.rows for task in whole.tasks):
                 rows = tuple(task.rows for task in whole.tasks)
                 for grain in (FIRST_GRAIN << n for n in count()):
-                    bands = tuple(band_of(task, grain) for task in whole.tasks)
+                    bands = tuple(band_of(task, grain, len(self.workload.tasks)) for task in whole.tasks)
                     if bands == rows:
                         break
                     if not stages or bands != stages[-1].bands:

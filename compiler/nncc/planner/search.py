@@ -81,6 +81,8 @@ class Search:
         shallowest = max((min(kernel.stack_bytes for kernel in menu) for menu in menus), default=0)
         deepest = max((min(menu, key=lambda kernel: kernel.cycles).stack_bytes for menu in menus), default=0)
         self._depths = list(dict.fromkeys([deepest, shallowest]))
+        leanest = max((min(menu, key=catalogue.flash_share).stack_bytes for menu in menus), default=0)
+        self._depths_at_a_price = list(dict.fromkeys([max(leanest, deepest), *self._depths]))
         self._smallest: dict[bool, Draft] = {}
         self._drafts: dict[tuple[int, int, bool], Draft | None] = {}
 
@@ -128,7 +130,7 @@ class Search:
         best = self._at_price(ram, 0, spill)
         if not best or best.flash <= flash:
             return best
-        best = self._at_price(ram, HIGHEST_PRICE, spill) or best
+        best = min(self._at_price(ram, HIGHEST_PRICE, spill) or best, best, key=lambda x: x.flash)
         too_low, enough = 1, HIGHEST_PRICE
         while best.flash <= flash and enough > PRICE_PRECISION * (too_low + 1):
             price = max(too_low + 1, math.isqrt(too_low * enough))
@@ -139,8 +141,14 @@ class Search:
                 too_low = price
         return best
 
+    def leanest_if_over(self, ram: int, flash: int) -> Draft | None:
+        """The draft with the least flash, unless the fastest is within `flash` already."""
+        best = self._at_price(ram, 0, False)
+        return self._at_price(ram, HIGHEST_PRICE, False) if best and best.flash > flash else None
+
     def _settings(self, price: int) -> Iterator[tuple[Scheduler, Selector]]:
-        return ((x, Selector(self._catalogue, depth, price)) for x in self._schedulers for depth in self._depths)
+        depths = self._depths_at_a_price if price else self._depths
+        return ((x, Selector(self._catalogue, depth, price)) for x in self._schedulers for depth in depths)
 
     def _at_price(self, ram: int, price: int, spill: bool) -> Draft | None:
         if (ram, price, spill) not in self._drafts:
@@ -150,7 +158,7 @@ class Search:
     def _best(self, ram: int, price: int, spill: bool) -> Draft | None:
         drafts: list[Draft] = []
         for scheduler, selector in self._settings(price):
-            limit = ram - self._target.frame_bytes - selector.stack_bytes - POINTER_BYTES * spill
+            limit = ram - self._target.run_frame_bytes - selector.stack_bytes - POINTER_BYTES * spill
             ideal = sum(map(selector.best_score, scheduler.workload.tasks))
             if all(draft.cost > (0, ideal) for draft in drafts):
                 choices = scheduler.fastest(selector, limit, spill)

@@ -2,14 +2,16 @@
 
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from nncc.ir import Tensor
-from nncc_runtime.ops import Transfer
+from nncc_runtime.ops import Op, Transfer
 from nncc_runtime.types import round_up
-from nncc_targets import Kernel, Site, Target
+from nncc_targets import Kernel, Site, Target, Unit
+from nncc_targets.likeness import likeness
 
 from .stages import Stage
 from .workload import WORD, Task
@@ -20,6 +22,8 @@ FINEST = 256
 """One part in this many of a score is below what the estimates can tell apart."""
 COARSE_TASKS = 2048
 """The search is coarser in a long graph, to stay quick: with this many tasks, it ignores a factor of two."""
+MOST_PRICED_SINGLY = 128
+"""With more tasks, those that are alike share their kernels' costs."""
 STEP_BYTES = 4
 """Of flash, for each call of a stream."""
 
@@ -30,28 +34,65 @@ class Catalogue:
     def __init__(self, target: Target, tasks: Sequence[Task]) -> None:
         self.target = target
         self.task_count = len(tasks)
+        self._firsts: dict[Hashable, Op] = {}
+        self._stand_ins: dict[Op, Op] = {}
+        self._whole: dict[Task, list[Kernel]] = {}
         self._kernels: dict[object, list[Kernel]] = {}
         self._menus: dict[Stage, list[list[Kernel]]] = {}
-        self._sharers = Counter(key for task in tasks for key in {k for x in self.kernels(task) for k in x.shared_code})
+        self._tasks = tasks
 
     def kernels(self, task: Task, band: int = 0, rings: Mapping[Tensor, int] = {}) -> list[Kernel]:
+        """They may be those of a task that is alike. `own` gives one that can be written out."""
+        if band or rings:
+            return self._fetch(self._stand_in(task.op), task, band, rings)
+        if task not in self._whole:
+            self._whole[task] = self._fetch(self._stand_in(task.op), task, band, rings)
+        return self._whole[task]
+
+    def own(self, kernel: Kernel, site: Site) -> Kernel:
+        """`kernel`, for this very site. The target is asked again only when the C is written."""
+        if self._stand_in(site.op) is site.op:
+            return kernel
+
+        def emit(unit: Unit) -> str:
+            alike = (x for x in self.target.candidates(site) if _needs(x) == _needs(kernel))
+            return min(
+                alike, key=lambda x: (abs(x.cycles - kernel.cycles), abs(x.flash_bytes - kernel.flash_bytes))
+            ).emit(unit)
+
+        return replace(kernel, emit=emit)
+
+    def _stand_in(self, op: Op) -> Op:
+        if self.task_count > MOST_PRICED_SINGLY and op not in self._stand_ins:
+            self._stand_ins[op] = self._firsts.setdefault(likeness(op, self.target), op)
+        return self._stand_ins.get(op, op)
+
+    def _fetch(self, op: Op, task: Task, band: int, rings: Mapping[Tensor, int]) -> list[Kernel]:
         inputs, outputs = (
             [(x.dtype, x.layout, rings.get(x.tensor, 0)) for x in views] for views in (task.inputs, task.outputs)
         )
-        key = (task.op, band, *inputs, *outputs)
-        if key not in self._kernels:
-            self._kernels[key] = self.target.candidates(Site.of(task.op, inputs, outputs, band))
-        return self._kernels[key]
+        key = (op, band, *inputs, *outputs)
+        if (kernels := self._kernels.get(key)) is None:
+            kernels = self._kernels[key] = self.target.candidates(Site.of(op, inputs, outputs, band))
+        return kernels
 
     def menus(self, stage: Stage) -> list[list[Kernel]]:
         if stage not in self._menus:
             self._menus[stage] = [self.kernels(*pair, stage.rings) for pair in zip(stage.tasks, stage.bands)]
         return self._menus[stage]
 
+    @cached_property
+    def _sharers(self) -> Counter[str]:
+        return Counter(key for task in self._tasks for key in {k for x in self.kernels(task) for k in x.shared_code})
+
     def flash_share(self, kernel: Kernel) -> int:
         """Its flash, if every task that could share its routines did."""
         shared = sum(size // max(1, self._sharers[key]) for key, size in kernel.shared_code.items())
         return kernel.code_bytes + kernel.weight_bytes + shared
+
+
+def _needs(kernel: Kernel) -> tuple[object, ...]:
+    return kernel.name, kernel.format, kernel.scratch_bytes
 
 
 class Choice(NamedTuple):
@@ -119,7 +160,9 @@ def step_bytes(stage: Stage) -> int:
 
 
 def stack_of(choices: Sequence[Choice], target: Target) -> int:
-    return target.frame_bytes + max((kernel.stack_bytes for choice in choices for kernel in choice.kernels), default=0)
+    return target.run_frame_bytes + max(
+        (kernel.stack_bytes for choice in choices for kernel in choice.kernels), default=0
+    )
 
 
 def flash_of(choices: Sequence[Choice]) -> int:

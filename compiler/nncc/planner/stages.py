@@ -14,11 +14,15 @@ from .workload import WORD, Task, Workload, common_cut, footprint
 
 MOST_CALLS = 256
 """Of one task. More would save little RAM, and each is an entry in the firmware's table of steps."""
+FEWEST_CALLS = 4
+ALL_CALLS = 32_768
+"""Of all tasks together, which bounds the work in a very long graph."""
 
 
-def band_of(task: Task, grain: int) -> int:
+def band_of(task: Task, grain: int, task_count: int) -> int:
     """The rows to a call that make `grain` bytes or more. Powers of two divide each other, which keeps rings short."""
-    rows = max(ceil_div(grain, task.row_bytes), ceil_div(task.rows, MOST_CALLS))
+    calls = min(MOST_CALLS, max(FEWEST_CALLS, ALL_CALLS // task_count))
+    rows = max(ceil_div(grain, task.row_bytes), ceil_div(task.rows, calls))
     return min(1 << (rows - 1).bit_length(), task.rows)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -22,7 +22,12 @@ def footprint(tensor: Tensor) -> int:
 
 def first_row(view: View) -> range:
     """The positions that row 0 of a view spans."""
-    return Layout(view.shape[1:], view.layout.strides[1:], view.layout.offset).span
+    return _first_row(view.layout)
+
+
+@lru_cache(maxsize=1024)
+def _first_row(layout: Layout) -> range:
+    return Layout(layout.shape[1:], layout.strides[1:], layout.offset).span
 
 
 def row_cut(view: View) -> int:
