@@ -68,7 +68,9 @@ def test_platformio(tmp_path):
     (tmp_path / "Arduino.h").write_text(ARDUINO_H)
     library = folder / "lib" / "kws" / "src"
     run("gcc", "-c", library / "kws.c", "-o", tmp_path / "kws.o")
-    run("g++", *STRICT, "-I", tmp_path, "-I", library, folder / "src/main.cpp", "kws.o", "-o", "app", cwd=tmp_path)
+    run(
+        tool("g++"), *STRICT, "-I", tmp_path, "-I", library, folder / "src/main.cpp", "kws.o", "-o", "app", cwd=tmp_path
+    )
     assert run(tmp_path / "app").startswith("kws: PASS")
 
 
