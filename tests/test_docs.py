@@ -15,7 +15,7 @@ import pytest
 from nncc.cli import main
 from nncc_targets import built_in_targets
 from nncc_targets.settings import as_table
-from support.programs import run
+from support.programs import run, tool
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,6 +40,8 @@ def test_the_commands_run(page, tmp_path, models):
             script += code
         elif language == "sh":
             lines = [line for line in re.split("\n| && ", code.replace("\\\n", "")) if not UPKEEP.match(line)]
+            for program in re.findall(r"^(arm-none-eabi-gcc|cmake) ", code, re.MULTILINE):
+                tool(program)
             run("sh", "-exc", "\n".join(lines), cwd=tmp_path, env=os.environ | {"PATH": path})
     run(sys.executable, "-c", script, cwd=tmp_path)
 

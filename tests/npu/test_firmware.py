@@ -10,6 +10,7 @@ from nncc_runtime.npu.device import Device, Register
 from npu import rig
 from support.checks import assert_close, run_c, samples_for
 from support.nets import Net
+from support.programs import tool
 
 STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
 
@@ -87,6 +88,7 @@ def test_verify_follows_spills():
 
 
 def test_a_float_model_runs_on_the_host(models):
+    tool("arm-none-eabi-gcc")  # Under -pedantic, clang holds a long routine of assembly to be too long a string.
     compiled = nncc.compile(models / "fashion.onnx", target="npu")
     samples = samples_for(compiled, 1)
     assert_close(run_c(compiled, samples, flags=("-O2", *STRICT)).outputs, compiled.run(samples))
