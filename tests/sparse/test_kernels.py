@@ -45,6 +45,17 @@ def test_convolution(target, format, layer, placement):
     check(target, format, *layer, placement)
 
 
+@pytest.mark.parametrize("format", ["list", "columns", "rle"])
+def test_the_stack_bound_holds_under_clang(format):
+    rng, window = np.random.default_rng(0), Window(Axis(5, 2, 1, 2, 3, 2), Axis(3, 2, 1, 2, 4, 2))
+    weights = layers.values(rng, (24, 2, 2, 1), np.int8) * (rng.random((24, 2, 2, 1)) < 0.5)
+    for shift in (None, np.ones(24, np.int8)):
+        conv = Conv(
+            window, Filters(weights, np.zeros(24, np.int32), np.full(24, 1 << 22, np.int32), shift), 24, 3, 1, -100, 90
+        )
+        check("cortex-m4", format, conv, layers.pixels(rng, window, 24, np.int8), compiler="clang")
+
+
 def suits_assembly(layer):
     filters = layer[0].filters
     return layer[0].groups == 1 and filters.shift is None and filters.weights.dtype == np.int8

@@ -31,6 +31,10 @@ class SparseTile(SparseInner, CEpilogue):
     def format(self) -> SparseFormat:
         raise NotImplementedError
 
+    def stack_bytes(self) -> int:
+        """Beside the decoder's state, clang spills more of a tile than one frame holds."""
+        return 2 * self.target.frame_bytes
+
     @cached_property
     def stored(self) -> dict[str, Array]:
         return self.format.encode(self.walk.op.filters)
